@@ -1,0 +1,1 @@
+"""The questions: they choose a method and check the answer."""

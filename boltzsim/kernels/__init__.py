@@ -1,0 +1,1 @@
+"""All numba code: arrays in, arrays out. Kernels are serial and release the GIL."""

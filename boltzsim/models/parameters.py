@@ -1,0 +1,106 @@
+"""Checked, read-only copies of the arrays that models are made from, and checks of their states."""
+
+from collections import Counter
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from boltzsim.arguments import real_array
+from boltzsim.errors import InputError
+from boltzsim.limits import require_model_size
+
+# A dense array or a `csr_array`.
+Matrix: TypeAlias = Any
+Labels: TypeAlias = tuple[str, ...] | tuple[int, ...] | None
+
+SPIN, BINARY = (-1, 1), (0, 1)
+
+# Asymmetry up to this share of the largest entry is rounding, as np.corrcoef or a pseudo-inverse leaves.
+_ROUNDING = 1e-12
+
+
+def read_only(array: Matrix) -> Matrix:
+    for part in (array.data, array.indices, array.indptr) if sp.issparse(array) else (array,):
+        part.flags.writeable = False
+    return array
+
+
+def coupling_matrix(value: Any, name: str) -> Matrix:
+    """A symmetric matrix with a zero diagonal. Sparse input stays sparse."""
+    if sp.issparse(value):
+        require_model_size(max(value.shape), value.nnz // 2)
+        real_array(value.tocoo(copy=False).data, f"the stored entries of {name}")
+        matrix = sp.csr_array(value.astype(np.float64), copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+    else:
+        matrix = real_array(value, name)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.shape[0] == 0:
+        raise InputError(f"{name} must be a square matrix of at least one unit, not of shape {matrix.shape}")
+    if (diagonal := matrix.diagonal()).any():
+        unit = np.flatnonzero(diagonal)[0]
+        raise InputError(
+            f"{name} must have a zero diagonal, but {name}[{unit}, {unit}] is {diagonal[unit]:g}. Move the diagonal "
+            "into the biases for 0/1 units (x * x = x), or into the offset for ±1 units (s * s = 1)"
+        )
+    asymmetry = abs(matrix - matrix.T)
+    if (worst := asymmetry.max()) > 0:
+        if worst > _ROUNDING * abs(matrix).max():
+            i, j = np.unravel_index(asymmetry.argmax(), matrix.shape)
+            raise InputError(
+                f"{name} must be symmetric, but {name}[{i}, {j}] is {matrix[i, j]:g} and {name}[{j}, {i}] is "
+                f"{matrix[j, i]:g}. If each pair is listed once, as in a triangular matrix M, pass M + M.T; "
+                "if both entries are estimates of one coupling, pass (M + M.T) / 2"
+            )
+        matrix = (matrix + matrix.T) / 2
+    return read_only(matrix)
+
+
+def unit_vector(value: Any, name: str, n_units: int) -> np.ndarray:
+    """One number for each unit. None is all zeros, and a single number is shared by all."""
+    vector = real_array(0.0 if value is None else value, name)
+    if vector.ndim == 0:
+        vector = np.full(n_units, vector)
+    if vector.shape != (n_units,):
+        raise InputError(f"{name} must have shape ({n_units},), one entry for each unit, not {vector.shape}")
+    return read_only(vector)
+
+
+def unit_labels(labels: Any, n_units: int) -> Labels:
+    if labels is None:
+        return None
+    if isinstance(labels, str | set | frozenset) or not np.iterable(labels):
+        raise InputError(f"labels must be a sequence with one name for each unit, not {labels!r}")
+    given = labels.values.tolist() if hasattr(labels, "dims") else list(labels)
+    kinds = set(map(type, given))
+    names: Any
+    if all(issubclass(kind, str) for kind in kinds):
+        names = tuple(map(str, given))
+    elif all(issubclass(kind, Integral) and kind is not bool for kind in kinds):
+        names = tuple(map(int, given))
+        if max(map(abs, names)) >= 2**63:
+            raise InputError("integer labels must fit in 64 bits; pass them as strings")
+    else:
+        raise InputError(f"labels must be all strings or all integers, not {sorted(kind.__name__ for kind in kinds)}")
+    if len(names) != n_units:
+        raise InputError(f"labels must name each of the {n_units} units, but there are {len(names)}")
+    if len(set(names)) != n_units:
+        raise InputError(f"labels must differ, but {Counter(names).most_common(1)[0][0]!r} is repeated")
+    return names
+
+
+def checked_states(states: Any, name: str, width: int, values: tuple[int, int]) -> np.ndarray:
+    """States as int8, with the units along the last axis."""
+    array = states if isinstance(states, np.ndarray) and states.dtype.kind in "biu" else real_array(states, name)
+    if array.ndim == 0 or array.shape[-1] != width:
+        raise InputError(f"{name} must have {width} units along the last axis, not shape {array.shape}")
+    if (wrong := (array != values[0]) & (array != values[1])).any():
+        where = np.unravel_index(np.argmax(wrong), array.shape)
+        conversion = "2 * x - 1 converts 0/1" if values == SPIN else "(s + 1) // 2 converts ±1"
+        raise InputError(
+            f"{name} must hold only {values[0]} and {values[1]} for this model, but "
+            f"{name}{[int(i) for i in where]} is {array[where]:g} ({conversion})"
+        )
+    return np.asarray(array, dtype=np.int8)
