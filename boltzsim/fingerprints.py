@@ -1,0 +1,119 @@
+"""Short texts that tell whether a stored run had the same settings as this one."""
+
+import dis
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from functools import partial
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from boltzsim.models import Model
+
+_LONGEST_SHOWN = 60
+
+
+def fingerprint(value: Any) -> str:
+    """The value as text if that is short, else a digest. It is the same in every process, and for a list, a tuple
+    and an array of the same few numbers. Of an object whose state is not known here, only the class counts."""
+    text = json.dumps(_described(value, ()))
+    return text if len(text) <= _LONGEST_SHOWN else "#" + hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def differences(stored: Mapping[str, str], given: Mapping[str, str]) -> str:
+    """Which of the stored fingerprints have changed, in words; empty if none."""
+    changes = []
+    for name, old in stored.items():
+        if (new := given.get(name, "absent")) != old:
+            changes.append(f"{name} differs" if "#" in (old[0], new[0]) else f"{name} was {old} and is now {new}")
+    return "; ".join(changes)
+
+
+def function_parts(function: Any) -> dict[str, Any]:
+    """What decides a function's output: its code, its bound arguments and the outer variables that it reads."""
+    if isinstance(function, partial):
+        bound = {f"argument {name}": value for name, value in function.keywords.items()}
+        parts = function_parts(function.func)
+        return parts | bound | {"the bound arguments": [len(function.args), *function.args, *sorted(bound)]}
+    if isinstance(function, MethodType):
+        return function_parts(function.__func__) | {"self": getattr(function.__self__, "__dict__", None)}
+    if hasattr(function, "__wrapped__"):
+        return function_parts(function.__wrapped__)
+    if not isinstance(function, FunctionType):
+        call = type(function).__call__
+        return function_parts(MethodType(call, function)) if isinstance(call, FunctionType) else {"it": _name(function)}
+    outer = {name: function.__globals__[name] for name in _globals(function.__code__) if name in function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            outer[name] = cell.cell_contents
+        except ValueError:  # Not assigned yet.
+            continue
+    # The user's own helpers count by their code, and a library's by name.
+    outer = {
+        name: _name(value) if callable(value) and _is_imported(value, function) else value
+        for name, value in sorted(outer.items())
+    }
+    defaults = [function.__defaults__, function.__kwdefaults__]
+    return {"the function's code": function.__code__, "the function's defaults": defaults, **outer}
+
+
+def _is_imported(value: Any, user: FunctionType) -> bool:
+    return isinstance(value, FunctionType) and value.__globals__ is not user.__globals__
+
+
+def _name(value: Any) -> str:
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def _globals(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "LOAD_GLOBAL":
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _globals(instruction.argval)
+
+
+def _described(value: Any, parents: tuple[int, ...]) -> Any:
+    """A stand-in that JSON can hold."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if id(value) in parents:
+        return "..."
+    inner = partial(_described, parents=(*parents, id(value)))
+    if isinstance(value, np.ndarray):
+        if value.size <= 64 or value.dtype.kind == "O":
+            return inner(value.tolist())
+        return [value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).view(np.uint8)).hexdigest()]
+    if isinstance(value, list | tuple):
+        return [inner(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(json.dumps(inner(item)) for item in value)
+    if isinstance(value, Mapping):
+        return sorted(([inner(key), inner(item)] for key, item in value.items()), key=lambda pair: str(pair[0]))
+    if isinstance(value, Model):
+        return [type(value).__name__, inner(value.arguments())]
+    if sp.issparse(value):
+        matrix = sp.csr_array(value)
+        return inner([matrix.shape, matrix.data, matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)])
+    if isinstance(value, CodeType):  # By instruction, so that comments, docstrings and line numbers do not count.
+        return [[step.opname, inner(step.argval)] for step in dis.get_instructions(value) if step.opname != "NOP"]
+    if isinstance(value, type):
+        return value.__name__
+    if callable(value):
+        return inner(function_parts(value))
+    if is_dataclass(value):
+        return inner({field.name: getattr(value, field.name) for field in fields(value)})
+    if isinstance(value, SimpleNamespace) or type(value).__module__ == "argparse":
+        return inner(vars(value))
+    if hasattr(value, "__array__"):
+        return inner(np.asarray(value))
+    return str(value) if isinstance(value, PurePath | range | slice | bytes | complex) else _name(value)
