@@ -3,8 +3,11 @@
 import dis
 import hashlib
 import json
+import sys
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from enum import Enum
 from functools import partial
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, SimpleNamespace
@@ -20,7 +23,7 @@ _LONGEST_SHOWN = 60
 
 def fingerprint(value: Any) -> str:
     """The value as text if that is short, else a digest. It is the same in every process, and for a list, a tuple
-    and an array of the same few numbers. Of an object whose state is not known here, only the class counts."""
+    and an array of the same few numbers. Of a library's other objects, only the name counts."""
     text = json.dumps(_described(value, ()))
     return text if len(text) <= _LONGEST_SHOWN else "#" + hashlib.sha256(text.encode()).hexdigest()[:24]
 
@@ -38,8 +41,7 @@ def function_parts(function: Any) -> dict[str, Any]:
     """What decides a function's output: its code, its bound arguments and the outer variables that it reads."""
     if isinstance(function, partial):
         bound = {f"argument {name}": value for name, value in function.keywords.items()}
-        parts = function_parts(function.func)
-        return parts | bound | {"the bound arguments": [len(function.args), *function.args, *sorted(bound)]}
+        return function_parts(function.func) | bound | {"the list of bound arguments": [function.args, sorted(bound)]}
     if isinstance(function, MethodType):
         return function_parts(function.__func__) | {"self": getattr(function.__self__, "__dict__", None)}
     if hasattr(function, "__wrapped__"):
@@ -53,17 +55,26 @@ def function_parts(function: Any) -> dict[str, Any]:
             outer[name] = cell.cell_contents
         except ValueError:  # Not assigned yet.
             continue
-    # The user's own helpers count by their code, and a library's by name.
-    outer = {
-        name: _name(value) if callable(value) and _is_imported(value, function) else value
-        for name, value in sorted(outer.items())
-    }
     defaults = [function.__defaults__, function.__kwdefaults__]
-    return {"the function's code": function.__code__, "the function's defaults": defaults, **outer}
+    return {
+        "the function's code": function.__code__,
+        "the list of defaults": defaults,
+        "the list of bound arguments": [],
+        **outer,
+    }
 
 
-def _is_imported(value: Any, user: FunctionType) -> bool:
-    return isinstance(value, FunctionType) and value.__globals__ is not user.__globals__
+def _is_installed(module: str) -> bool:
+    """Whether the module is a library's. The user's own functions and objects count in full, a library's by name."""
+    package = module.partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package != "__main__" and (
+        package == "boltzsim" or package in sys.stdlib_module_names or "-packages" in file
+    )
+
+
+def _module_of(function: Any) -> str:
+    return getattr(function, "__module__", None) or type(function).__module__
 
 
 def _name(value: Any) -> str:
@@ -108,12 +119,14 @@ def _described(value: Any, parents: tuple[int, ...]) -> Any:
         return [[step.opname, inner(step.argval)] for step in dis.get_instructions(value) if step.opname != "NOP"]
     if isinstance(value, type):
         return value.__name__
-    if callable(value):
+    if isinstance(value, partial | MethodType) or (callable(value) and not _is_installed(_module_of(value))):
         return inner(function_parts(value))
     if is_dataclass(value):
         return inner({field.name: getattr(value, field.name) for field in fields(value)})
-    if isinstance(value, SimpleNamespace) or type(value).__module__ == "argparse":
-        return inner(vars(value))
     if hasattr(value, "__array__"):
         return inner(np.asarray(value))
+    if isinstance(value, Enum):
+        return str(value)
+    if isinstance(value, SimpleNamespace | Namespace) or not _is_installed(type(value).__module__):
+        return inner(getattr(value, "__dict__", None))
     return str(value) if isinstance(value, PurePath | range | slice | bytes | complex) else _name(value)

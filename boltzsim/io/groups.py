@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Hashable, Mapping
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import h5netcdf
 import h5py
@@ -66,10 +66,11 @@ def _unpacked(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def _escaped(name: Hashable, listed: bool) -> str:
-    """A slash would start a group, and a space would split the list of coordinates."""
+    """Percent-encoded where it would read as a path or a group of ours, or would split the list of coordinates."""
     if not isinstance(name, str):
         raise TypeError(f"the name {name!r} is not a string")
-    return re.sub(r"[%/\s]" if listed else "[%/]", lambda match: quote(match[0], safe=""), name)
+    unsafe = r"[%/]|^\.|^b(?=oltzsim_)" + r"|\s" * listed
+    return re.sub(unsafe, lambda match: "".join(f"%{byte:02X}" for byte in match[0].encode()), name)
 
 
 def write_dataset(file: h5py.File, group: str, dataset: xr.Dataset) -> None:

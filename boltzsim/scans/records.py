@@ -1,0 +1,79 @@
+"""One finished point as bytes: the form in which it leaves its worker and is stored. Part of the file format.
+
+A record is the point's key, a line of JSON that describes its variables, and then their values, in that order.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from boltzsim.errors import InputError
+from boltzsim.io.groups import plain_json
+from boltzsim.scans.grids import RESERVED
+
+
+class Clash(InputError):
+    """The function's result uses a name that the scan needs. No point can succeed, so the scan stops."""
+
+
+class Array(NamedTuple):
+    dims: tuple[str, ...]
+    values: np.ndarray
+    attrs: dict[str, Any]
+    is_coord: bool
+
+
+class Point(NamedTuple):
+    arrays: dict[str, Array]
+    attrs: dict[str, Any]
+
+
+def encode(key: str, point: Mapping[str, Any], result: Any) -> bytes:
+    if isinstance(result, xr.DataArray):
+        result = result.to_dataset(name=result.name or "value")
+    elif not isinstance(result, Mapping):
+        raise TypeError(f"the function must return a Dataset or a dict of numbers, not {type(result).__name__}")
+    dataset = result if isinstance(result, xr.Dataset) else xr.Dataset(result)
+    for name in (*point, *RESERVED[1:]):
+        # A result that only repeats the point's own value, as one at a single kT does, says nothing new.
+        echoed = name in point and name in dataset.variables and dataset.variables[name].ndim == 0
+        if name in dataset.dims or (name in dataset.variables and not (echoed and _same(dataset, name, point[name]))):
+            raise Clash(f"the scan and the function's result both use the name {name!r}; rename one of them")
+    described, buffers = [], []
+    for variable_name, variable in dataset.variables.items():
+        if variable_name in point:
+            continue
+        values = variable.values
+        if values.dtype.kind == "O" and all(isinstance(item, str) for item in values.flat):
+            values = values.astype(str)
+        if values.dtype.kind not in "biufcUSmM" or not isinstance(variable_name, str):
+            raise TypeError(f"the result's {variable_name!r} must hold numbers or text, under a name that is text")
+        is_coord = variable_name in dataset.coords
+        described.append([variable_name, variable.dims, values.dtype.str, values.shape, variable.attrs, is_coord])
+        buffers.append(values.tobytes())
+    header = plain_json({"variables": described, "attrs": dataset.attrs})
+    return b"".join([f"{key}\n{header}\n".encode(), *buffers])
+
+
+def _same(dataset: xr.Dataset, name: str, value: Any) -> bool:
+    return isinstance(value, str | int | float) and dataset.variables[name].values.item() == value
+
+
+def key_of(record: bytes) -> str:
+    return record[: record.index(b"\n")].decode()
+
+
+def decode(record: bytes) -> Point:
+    start = record.index(b"\n") + 1
+    offset = record.index(b"\n", start) + 1
+    header = json.loads(record[start:offset])
+    arrays = {}
+    for name, dims, dtype, shape, attrs, is_coord in header["variables"]:
+        values = np.frombuffer(record, dtype, math.prod(shape), offset).reshape(shape)
+        arrays[name] = Array(tuple(dims), values, attrs, is_coord)
+        offset += values.nbytes
+    return Point(arrays, header["attrs"])
