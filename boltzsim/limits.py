@@ -1,23 +1,32 @@
 """Sizes past which a request is refused before it can exhaust the machine."""
 
 import os
+import sys
 from pathlib import Path
 
 from boltzsim.errors import InputError
 
 MAX_UNITS = 50_000_000
 MAX_COUPLINGS = 500_000_000
+MAX_FILE_BYTES = 4_000_000_000
+# Real files shrink by up to about 150 times, and one repeated line by 500 to 1,000.
+MAX_EXPANSION = 300
+FREELY_EXPANDED_BYTES = 128_000_000
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _ASSUMED_MEMORY = 16 * 2**30
 
 
 def memory_limit() -> int:
-    """Bytes that one call may take: half of the machine's, or the container's, memory."""
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else _ASSUMED_MEMORY
-    if _CONTAINER_LIMIT.exists() and (allowed := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        total = min(total, int(allowed))
-    return total // 2
+    """Bytes that one call may take: half of what the machine, the container and `ulimit -v` allow."""
+    if sys.platform == "win32":
+        return _ASSUMED_MEMORY // 2
+    import resource
+
+    allowed = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
+    stated = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
+    allowed += [int(text) for text in stated if text.isdigit()]
+    return min(size for size in allowed if size > 0) // 2
 
 
 def require_memory(n_bytes: float, what: str, advice: str) -> None:
@@ -25,7 +34,7 @@ def require_memory(n_bytes: float, what: str, advice: str) -> None:
     if n_bytes > 2**26 and n_bytes > (limit := memory_limit()):
         raise InputError(
             f"{what} would take {n_bytes / 1e9:,.1f} GB, over the limit of {limit / 1e9:.1f} GB "
-            f"(half of this machine's memory); {advice}"
+            f"(half of the memory there is); {advice}"
         )
 
 
@@ -35,3 +44,15 @@ def require_model_size(n_units: int, n_couplings: int = 0) -> None:
         raise InputError(f"the model has {n_units:,} units, over the limit of {MAX_UNITS:,}")
     if n_couplings > MAX_COUPLINGS:
         raise InputError(f"the model has {n_couplings:,} couplings, over the limit of {MAX_COUPLINGS:,}")
+
+
+def require_file_size(n_bytes: int, packed_bytes: int | None = None) -> None:
+    """Refuse contents of `n_bytes`, or more, that came or would come from `packed_bytes` of an archive."""
+    if packed_bytes is not None and n_bytes > max(FREELY_EXPANDED_BYTES, MAX_EXPANSION * packed_bytes):
+        raise InputError(
+            f"the file expands to over {FREELY_EXPANDED_BYTES / 1e6:.0f} MB and over {MAX_EXPANSION} times its size, "
+            "which is past the limit; if you trust it, store it uncompressed"
+        )
+    if n_bytes > MAX_FILE_BYTES:
+        raise InputError(f"the file holds over {MAX_FILE_BYTES / 1e9:.0f} GB, which is past the limit; split it")
+    require_memory(3 * n_bytes, "reading the file", "split it")

@@ -1,0 +1,206 @@
+"""Readers of the formats that list one term a line, as `i j value`: qbsolv, max-cut, Ising and COO."""
+
+import json
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from boltzsim.errors import InputError
+from boltzsim.io.source import Line, as_text, blocks, filled_lines, first_true, line_error, parse_number
+from boltzsim.io.terms import Terms, require_room
+from boltzsim.limits import require_memory
+from boltzsim.models import EnergyModel
+from boltzsim.models.parameters import Labels, unit_labels
+
+# Comments that other tools skip, and that bring the labels and the convention back here.
+LABELS_NOTE = "boltzsim labels:"
+ISING_NOTE = "# i j J_ij or i i h_i, from 1: E = +sum J_ij s_i s_j + sum h_i s_i"
+VARTYPE = r"#[^\n]{0,200}?vartype[:=][ \t]*(\w+)"
+_COMMENTS = "#%"
+
+
+class _Listing(NamedTuple):
+    """The terms of a file, with the units numbered as they are there, and the line that each came from."""
+
+    pairs: np.ndarray
+    values: np.ndarray
+    lines: np.ndarray
+
+    def refuse(self, wrong: np.ndarray, problem: str) -> None:
+        if (row := first_true(wrong)) is not None:
+            i, j = self.pairs[row]
+            raise line_error(self.lines[row], f"{i:.15g} {j:.15g} {self.values[row]:.15g}", problem)
+
+    def require_units(self, low: int, count: int) -> None:
+        outside = ((self.pairs < low) | (self.pairs >= low + count)).any(axis=1)
+        self.refuse(outside, f"the header numbers the units from {low} to {low + count - 1}")
+
+    def require_count(self, header: Line, promised: int, found: int, what: str) -> None:
+        if found != promised:
+            cause = "; the file may be truncated" if found < promised else ""
+            raise header.error(f"it promises {promised:,} {what}, but the file has {found:,}{cause}")
+
+    def require_each_pair_once(self) -> None:
+        """A list that gives both i j and j i may mean their sum or one coupling, and does not say which."""
+        low, high = self.pairs.min(axis=1).astype(np.uint64), self.pairs.max(axis=1).astype(np.uint64)
+        keys = np.sort(low * np.uint64(2**32 + 1) + high)
+        if (keys[1:] != keys[:-1]).all():
+            return
+        order = np.lexsort((high, low))
+        if (k := first_true((np.diff(low[order]) == 0) & (np.diff(high[order]) == 0))) is not None:
+            earlier, later = order[k : k + 2]
+            problem = f"line {self.lines[earlier]} has the same pair; list each pair once, with its whole value"
+            self.refuse(np.arange(len(order)) == later, problem)
+
+    def model(self, text: str, binary: bool, low: int, count: int | None) -> EnergyModel:
+        """Units are `count` numbers from `low`. Without a count they are those that occur, so that none is made up."""
+        numbers = np.arange(low, low + count) if count else np.unique(self.pairs)
+        require_room(len(numbers), len(self.values))
+        in_a_row = numbers[0] == low and numbers[-1] == low + len(numbers) - 1
+        places = self.pairs - low if in_a_row else np.searchsorted(numbers, self.pairs)
+        labels = _noted_labels(text, len(numbers))
+        if labels is None:
+            labels = None if in_a_row else tuple(numbers.tolist())
+        elif sorted(labels) == numbers.tolist():
+            places = np.argsort(labels)[places]
+        single = places[:, 0] == places[:, 1]
+        linear = np.bincount(places[single, 0], self.values[single], len(numbers))
+        return Terms(binary, linear, places[~single, 0], places[~single, 1], self.values[~single], 0.0, labels).model()
+
+
+def _noted_labels(text: str, n_units: int) -> Labels:
+    if (at := text.find(LABELS_NOTE)) < 0:
+        return None
+    note = text[at + len(LABELS_NOTE) :].partition("\n")[0]
+    try:
+        return unit_labels(json.loads(note), n_units)
+    except (ValueError, RecursionError) as error:
+        raise line_error(text.count("\n", 0, at) + 1, LABELS_NOTE + note, f"{error}; mend or remove it") from None
+
+
+def _fields(line: str) -> list[str]:
+    return re.sub("[,;]", " ", line.partition("#")[0]).split()
+
+
+def _first_line(text: str) -> Line:
+    """The first line that is neither a comment nor, like a title or `i,j,weight`, made of words alone."""
+    for line in filled_lines(text):
+        if line.text[0] not in _COMMENTS and any(parse_number(field) is not None for field in _fields(line.text)):
+            return line
+    last = text.rstrip().count("\n") + 1
+    raise InputError(f"there is no line of numbers up to the end, on line {last}")
+
+
+def _counts(header: Line, fields: list[str], size: int, form: str) -> list[int]:
+    numbers = [parse_number(field) for field in fields]
+    if len(numbers) != size or not all(n is not None and n.is_integer() and n >= 0 for n in numbers):
+        raise header.error(f"expected the header {form}")
+    counts = [int(float(field)) for field in fields]
+    try:
+        require_room(counts[0], 0)
+    except InputError as error:
+        raise header.error(str(error)) from None
+    return counts
+
+
+def _numbers(lines: list[str], numbers: np.ndarray, width: int) -> np.ndarray:
+    with suppress(ValueError):
+        if (table := np.loadtxt(lines, ndmin=2)).shape == (len(lines), width):
+            return table
+    rows = [[parse_number(field) for field in line.partition("#")[0].split()] for line in lines]
+    for row, line, number in zip(rows, lines, numbers, strict=True):
+        if len(row) != width or None in row:
+            form = "three numbers, 'i j value'" if width == 3 else "two numbers, 'i j', as on the first such line"
+            raise line_error(number, line, f"expected {form}")
+    return np.array(rows)
+
+
+def _listing(text: str, start: int, number: int, comments: str = _COMMENTS, unweighted: bool = False) -> _Listing:
+    """Every term from the position `start`, where line `number` begins."""
+    require_memory(250 * text.count("\n"), "reading the file", "use a smaller model")
+    tables, numbers = [], []
+    width, separator = 0, ""
+    for block, first in blocks(text, start, number):
+        lines = (block.replace(separator, " ") if separator else block).split("\n")
+        # The empty string is in every string, so blank lines go with the comments.
+        kept = [k for k, line in enumerate(lines) if line.lstrip()[:1] not in comments]
+        if kept and not width:
+            example = lines[kept[0]].partition("#")[0]
+            width = 2 if unweighted and len(_fields(example)) == 2 else 3
+            if separator := next((mark for mark in ";," if mark in example), ""):
+                lines = block.replace(separator, " ").split("\n")
+                kept = [k for k in kept if lines[k].lstrip()[:1] not in comments]
+        if kept:
+            numbers.append(first + np.array(kept))
+            table = _numbers([lines[k] for k in kept], numbers[-1], width)
+            tables.append(table if width == 3 else np.column_stack([table, np.ones(len(table))]))
+    whole = np.concatenate(tables or [np.empty((0, 3))])
+    listing = _Listing(whole[:, :2], whole[:, 2].copy(), np.concatenate(numbers or [np.empty(0, int)]))
+    listing.refuse(~np.isfinite(listing.values), "the value must be finite")
+    is_unit = (listing.pairs >= 0) & (listing.pairs < 2**53) & (listing.pairs == np.floor(listing.pairs))
+    listing.refuse(~is_unit.all(axis=1), "the first two numbers name units, so they must be whole and not negative")
+    return listing._replace(pairs=listing.pairs.astype(np.int64))
+
+
+def read_qubo(raw: bytes) -> EnergyModel:
+    text, comments = as_text(raw), "cC" + _COMMENTS
+    form = "'p qubo 0 VARIABLES DIAGONAL_LINES COUPLER_LINES'"
+    header = next((line for line in filled_lines(text) if line.text[0] not in comments), None)
+    if header is None:
+        raise InputError(f"there are only comments from line 1 on; expected the header {form}")
+    fields = header.text.lower().split()
+    n_units, n_singles, n_pairs = _counts(header, fields[3:] if fields[:2] == ["p", "qubo"] else [], 3, form)
+    listing = _listing(text, header.end, header.number + 1, comments)
+    listing.require_units(0, n_units)
+    singles = int((listing.pairs[:, 0] == listing.pairs[:, 1]).sum())
+    listing.require_count(header, n_singles, singles, "diagonal lines")
+    listing.require_count(header, n_pairs, len(listing.values) - singles, "coupler lines")
+    return listing.model(text, True, 0, n_units)
+
+
+def _counted_listing(text: str, header: Line, unweighted: bool) -> tuple[_Listing, int]:
+    form = "'NODES EDGES' (a list of `i j value` with no header is format='ising')"
+    n_units, n_lines = _counts(header, _fields(header.text), 2, form)
+    listing = _listing(text, header.end, header.number + 1, unweighted=unweighted)
+    listing.require_units(1, n_units)
+    listing.require_count(header, n_lines, len(listing.values), "more lines")
+    return listing, n_units
+
+
+def read_maxcut(raw: bytes) -> EnergyModel:
+    text = as_text(raw)
+    listing, n_units = _counted_listing(text, _first_line(text), unweighted=True)
+    loops = listing.pairs[:, 0] == listing.pairs[:, 1]
+    listing.refuse(loops, "a max-cut graph has no loops; if this is a field, the format is 'ising'")
+    listing.require_each_pair_once()
+    return listing.model(text, False, 1, n_units)
+
+
+def read_ising(raw: bytes) -> EnergyModel:
+    text = as_text(raw)
+    first, n_units = _first_line(text), None
+    if len(_fields(first.text)) == 2:
+        listing, n_units = _counted_listing(text, first, unweighted=False)
+    else:
+        listing = _listing(text, first.start, first.number)
+        listing.refuse((listing.pairs == 0).any(axis=1), "'ising' counts from 1; 'coo-spin' is the same, from 0")
+    listing.require_each_pair_once()
+    return listing.model(text, False, 1, n_units)
+
+
+def read_coo(raw: bytes, vartype: str | None = None) -> EnergyModel:
+    text = as_text(raw)
+    for stated in re.finditer(VARTYPE, text):
+        vartype = vartype or stated[1].upper()
+        if vartype != stated[1].upper() or vartype not in ("SPIN", "BINARY"):
+            expected = vartype if vartype in ("SPIN", "BINARY") else "SPIN or BINARY"
+            raise line_error(text.count("\n", 0, stated.start()) + 1, stated[0], f"expected the vartype {expected}")
+    if vartype is None:
+        raise InputError(
+            "line 1 should be '# vartype=SPIN' or '# vartype=BINARY'; without it, give the format as 'coo-spin' "
+            "for units of ±1 or 'coo-binary' for 0/1"
+        )
+    first = _first_line(text)
+    return _listing(text, first.start, first.number).model(text, vartype == "BINARY", 0, None)

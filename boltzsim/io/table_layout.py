@@ -1,0 +1,198 @@
+"""How a table of text is laid out, judged from its top: the separator, titles, the header and row names."""
+
+import csv
+import math
+import re
+from collections import Counter
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from boltzsim.errors import InputError
+from boltzsim.io.source import Line, filled_lines, parse_number
+
+_LINES_JUDGED = 200
+_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none", "?", "."], math.nan)
+_ROW_NAME = re.compile(r"(?i)|#|rownames|row[ ._]?(names?|id|number|num|no)?|index|idx|id|sample|cue|unnamed: 0")
+_SAMPLER_INDEX = ["chain", "draw"]
+_BINARY = (-1, 0, 1)
+# Separators beside single characters: any run of blanks, and none between the digits.
+BLANKS, NOTHING = " ", ""
+
+
+def is_comment(line: str) -> bool:
+    """Not every line that starts with "#": a spreadsheet writes "#N/A" and "###" into cells."""
+    return line.startswith("# ") or line == "#"
+
+
+class Cells(NamedTuple):
+    """How lines split into cells, and how cells read."""
+
+    separator: str
+    decimal_comma: bool = False
+
+    def split(self, line: str) -> list[str]:
+        """The cells of a line, less the empty ones at its end."""
+        if self.separator == NOTHING:
+            return list(line.strip())
+        if self.separator == BLANKS:
+            line = line.replace("\t", " ").strip()
+        try:
+            row = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
+        except csv.Error:
+            return [line]
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        return cells
+
+    def value(self, cell: str) -> float | None:
+        """NaN for a missing value, and None for text."""
+        number = parse_number(cell.replace(",", ".") if self.decimal_comma else cell)
+        return _WORDS.get(cell.lower()) if number is None else number
+
+
+class Layout(NamedTuple):
+    cells: Cells
+    first: Line
+    width: int
+    names: list[str] | None
+    row_names: list[int]
+
+
+def find_layout(text: str, header_line: int | None, levels: bool) -> Layout:
+    """`levels` says that the values are not binary. `header_line` is the header's number, 0 for none, or None."""
+    top = list(islice((line for line in filled_lines(text) if line.text.strip(",;|\t ")), _LINES_JUDGED))
+    body = [line for line in top if line.number > (header_line or 0) and not is_comment(line.text)]
+    if not body:
+        raise InputError("there are no rows of data")
+    # Leading tabs are empty cells, so lines are split as they stand.
+    as_written = {line: text[line.start : line.end].rstrip("\n") for line in top}
+    later = [as_written[line] for line in body if re.search(r"(?i)\d|true|false", line.text)] or [body[-1].text]
+    later = later[len(later) // 2 :][-20:]
+    cells = _choose_cells(later, levels)
+    examples = [cells.split(line) for line in later]
+    width = Counter(map(len, reversed(examples))).most_common(1)[0][0]
+    text_columns = {k for k in range(width) if all(k < len(row) and cells.value(row[k]) is None for row in examples)}
+
+    first = next((line for line in body if _is_data(cells.split(as_written[line]), cells, width, text_columns)), None)
+    if first is None:
+        raise body[-1].error("expected values (0/1, ±1 or true/false), but there is no row of them up to here")
+    if header_line is None and _is_numbered_header(cells.split(as_written[first]), cells, first, levels):
+        header_line = first.number
+        if (first := next((line for line in body if line.number > header_line), None)) is None:
+            raise body[-1].error("this numbers the columns, and no row of 0/1, ±1 or true/false follows")
+    rows = [cells.split(as_written[line]) for line in body if line.number >= first.number]
+    width = max(width, len(rows[0])) if len(rows) < 3 else width
+    above = {line: _header_cells(as_written[line], cells) for line in top if line.number < first.number}
+    columns = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]
+    names = _names(above, header_line, width, _differ(columns[0], cells), cells)
+    row_names = [k for k in range(width) if _names_rows(columns[k], names[k] if names else None, cells, levels)]
+    row_names += [0, 1] if names and names[:2] == _SAMPLER_INDEX else []
+    return Layout(cells, first, len(names or columns), names, row_names)
+
+
+def _choose_cells(lines: list[str], levels: bool) -> Cells:
+    """The separator under which most cells are values."""
+
+    def share_of_values(cells: Cells) -> float:
+        values = [cells.value(cell) is not None for line in lines for cell in cells.split(line[:2000])]
+        return sum(values) / max(len(values), 1)
+
+    if 2 * sum(bool(re.fullmatch("[01]{2,}", line.strip())) for line in lines) > len(lines):
+        return Cells(NOTHING)
+    # Between tabs, "1,000" could also be a thousand.
+    options = [Cells("\t", not levels), Cells(";", True), Cells(","), Cells("|")]
+    present = [cells for cells in options if 2 * sum(cells.separator in line.strip() for line in lines) >= len(lines)]
+    return max([*present, Cells(BLANKS)], key=share_of_values)
+
+
+def _is_data(row: list[str], cells: Cells, width: int, text_columns: set[int]) -> bool:
+    """Whether a line starts the data. A damaged first row must count, or it would be skipped as a title."""
+    values = [cells.value(cell) for k, cell in enumerate(row) if cell and k not in text_columns]
+    numbers = [value for value in values if value is not None]
+    if cells.separator == NOTHING:
+        return 2 * sum(cell in "01" for cell in row) >= len(row) and row[0] != "#"
+    if len(row) == width:
+        return bool(numbers) and (2 * len(numbers) >= len(values) or any(number in _BINARY for number in numbers))
+    return bool(numbers) and (values[0] is not None or 2 * len(numbers) > len(values))
+
+
+def _is_numbered_header(row: list[str], cells: Cells, line: Line, levels: bool) -> bool:
+    """Whether a line of numbers names the columns, as `0,1,2,3` from pandas or `id,1990,1995` do."""
+    values = [cells.value(cell) for cell in row]
+    numbers = [value for value in values if value is not None and value.is_integer()]
+    if len(set(row)) < len(row) or not numbers or cells.separator == NOTHING:
+        return False
+    counts = numbers[0] in (0, 1) and all(b == a + 1 for a, b in pairwise(numbers))
+    if _ROW_NAME.fullmatch(row[0]) and len(numbers) == len(row) - 1 and (row[0] or counts):
+        return True
+    if row[:2] == _SAMPLER_INDEX:
+        return True
+    unlike_data = sum(value not in _BINARY for value in numbers)
+    if counts and len(numbers) == len(row) > 2 and (levels or unlike_data == 1):
+        raise line.error(
+            f"either a header or a row of data that is not binary; say which with header_line={line.number} or 0"
+        )
+    return not levels and unlike_data > 1 and all(value is None or value.is_integer() for value in values)
+
+
+def _header_cells(line: str, cells: Cells) -> list[str]:
+    """NumPy writes a header as a comment. Above digits with no separator, names need one."""
+    line = line.removeprefix("# ")
+    return re.split(r"[,;\s]+", line.strip()) if cells.separator == NOTHING else cells.split(line)
+
+
+def _names(
+    above: dict[Line, list[str]], header_line: int | None, width: int, may_be_unnamed: bool, cells: Cells
+) -> list[str] | None:
+    """The column names. R leaves out the one over the row names; names past `width` are over empty columns."""
+
+    def fitted(names: list[str]) -> list[str] | None:
+        if len(names) == width - 1 and may_be_unnamed and names:
+            return ["", *names]
+        return names if len(names) == width else None
+
+    def is_table_row(names: list[str]) -> bool:
+        return cells.separator not in (BLANKS, NOTHING) and len(names) > 2 and all(map(str.isidentifier, names))
+
+    if header_line == 0:
+        return None
+    if header_line is not None:
+        found = [line for line in above if line.number == header_line]
+        if not found:
+            raise InputError(f"header_line is {header_line}, but that line is blank")
+    else:
+        found = [line for line, names in above.items() if fitted(names) and 2 * names[1:].count("") < width]
+        last = list(above)[-1:]
+        found = [line for line in found if not is_comment(line.text)] or [line for line in last if line in found]
+        found = [line for line in found if len(set(above[line])) == len(above[line])] or found
+        found = found or [line for line in last if is_table_row(above[line])]
+    if len(found) > 1:
+        numbers = " and ".join(str(line.number) for line in found[-2:])
+        raise InputError(f"lines {numbers} could each be the header; say which with header_line= or --header-line")
+    if not found:
+        return None
+    names = above[found[0]]
+    if len(names) < width and not fitted(names):
+        raise found[0].error(f"it names {len(names)} columns, but the rows have {width}; header_line=0 ignores it")
+    return fitted(names) or names
+
+
+def _differ(column: list[str], cells: Cells) -> bool:
+    """Whether a column could name the rows: it is not binary, or too short to repeat a value."""
+    return len(set(column)) == len(column) or not all(cells.value(cell) in _BINARY for cell in column)
+
+
+def _names_rows(column: list[str], name: str | None, cells: Cells, levels: bool) -> bool:
+    """Whether a column numbers or names the rows, by its name or because it counts up."""
+    values = [cells.value(cell) for cell in column]
+    if name is not None and _ROW_NAME.fullmatch(name):
+        not_binary = sum(value not in _BINARY for value in values)
+        return len(set(column)) == len(column) or 2 * not_binary > len(column)
+    if all(value is None for value in values):
+        return len(set(column)) == len(column) > 2
+    numbers = [value for value in values if value is not None and value.is_integer()]
+    if len(numbers) < max(len(values), 3) or cells.separator == NOTHING:
+        return False
+    steps = {b - a for a, b in pairwise(numbers)}
+    return (steps == {1} and numbers[-1] > 1) or (not levels and len(numbers) >= 8 and min(steps) > 0)

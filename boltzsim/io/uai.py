@@ -1,0 +1,156 @@
+"""Markov and Bayesian networks in the format of the UAI inference competitions, with evidence."""
+
+import math
+import re
+from collections.abc import Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boltzsim.arguments import whole_number
+from boltzsim.errors import InputError
+from boltzsim.io.source import as_text, naming, parse_number, read_bytes, shorten
+from boltzsim.io.terms import Terms, require_room
+from boltzsim.limits import require_memory
+from boltzsim.models import EnergyModel
+from boltzsim.storage import as_path
+
+
+class _Tokens:
+    """Words in order. Their lines are worked out only for an error."""
+
+    def __init__(self, raw: bytes) -> None:
+        require_memory(40 * len(raw), "reading the file", "use a smaller model")
+        self._text = re.sub("#.*", "", as_text(raw))
+        self.words = self._text.split()
+        self.taken = 0
+
+    def error(self, problem: str, taken: int | None = None) -> InputError:
+        """About the last word of the first `taken`."""
+        word = next(islice(re.finditer(r"\S+", self._text), max((taken or self.taken) - 1, 0), None), None)
+        line = self._text.count("\n", 0, word.start()) + 1 if word else 1
+        return InputError(f"line {line}: {problem}")
+
+    def word(self, what: str) -> str:
+        if self.taken == len(self.words):
+            raise self.error(f"the file ends where {what} should follow; it may be truncated")
+        self.taken += 1
+        return self.words[self.taken - 1]
+
+    def whole(self, what: str, below: int = 10**18) -> int:
+        word = self.word(what)
+        if not (word.isdecimal() and len(word) < 19 and int(word) < below):
+            bound = f" below {below:,}" if below < 10**18 else ""
+            raise self.error(f"expected {what}, a whole number{bound}, not {shorten(word)!r}")
+        return int(word)
+
+    def potential(self) -> float:
+        word = self.word("a table's entry")
+        if (value := parse_number(word)) is None or not 0 <= value < math.inf:
+            raise self.error(f"expected a table's entry, finite and not negative, not {shorten(word)!r}")
+        return value
+
+    def finish(self) -> None:
+        if self.taken < len(self.words):
+            raise self.error(f"expected the end of the file, not {shorten(self.word(''))!r}")
+
+
+def load_evidence(evidence: Any, model_path: Path) -> dict[int, int]:
+    """Observed values by variable, from a mapping or a file. None looks beside the model, and False for nothing."""
+    if isinstance(evidence, Mapping):
+        return {whole_number(k, "a variable", 0): whole_number(v, "its evidence", 0) for k, v in evidence.items()}
+    if evidence is None:
+        evidence = model_path.with_name(re.sub(r"(?i)\.gz$", "", model_path.name) + ".evid")
+        if not evidence.is_file() or not evidence.stat().st_size:
+            return {}
+    if evidence is False:
+        return {}
+    with naming(path := as_path(evidence)):
+        tokens = _Tokens(read_bytes(path))
+        # Files from before 2014 start with the number of cases, which makes their count of words even.
+        if len(tokens.words) % 2 == 0 and tokens.words[:2] == ["1", str(len(tokens.words) // 2 - 1)]:
+            tokens.word("the number of cases")
+        observed: dict[int, int] = {}
+        for _ in range(tokens.whole("the number of observed variables")):
+            variable, value = tokens.whole("a variable"), tokens.whole("its value")
+            if observed.setdefault(variable, value) != value:
+                raise tokens.error(f"variable {variable} is given two values")
+        tokens.finish()
+        return observed
+
+
+def _read_sizes(tokens: _Tokens, observed: dict[int, int]) -> list[int]:
+    n_variables = tokens.whole("the number of variables")
+    try:
+        require_room(n_variables, 0)
+    except InputError as error:
+        raise tokens.error(str(error)) from None
+    sizes = []
+    for variable in range(n_variables):
+        sizes.append(size := tokens.whole("a variable's number of states"))
+        if size == 0 or (size > 2 and variable not in observed):
+            raise tokens.error(f"variable {variable} has {size} states, but only binary pairwise models are supported")
+    for variable, value in observed.items():
+        if variable >= n_variables or value >= sizes[variable]:
+            raise tokens.error(f"the evidence sets variable {variable} to {value}, which this model does not have")
+    return sizes
+
+
+def _read_scopes(tokens: _Tokens, n_variables: int, observed: dict[int, int]) -> list[list[int]]:
+    scopes = []
+    for factor in range(tokens.whole("the number of factors")):
+        scope = [tokens.whole("a variable", n_variables) for _ in range(tokens.whole("a factor's size"))]
+        if len(set(scope)) < len(scope):
+            raise tokens.error(f"factor {factor} lists a variable twice")
+        if (free := sum(variable not in observed for variable in scope)) > 2:
+            raise tokens.error(f"factor {factor} joins {free} variables, but only binary pairwise models are supported")
+        scopes.append(scope)
+    return scopes
+
+
+def _read_energies(tokens: _Tokens, scope: list[int], sizes: list[int], observed: dict[int, int]) -> list[float]:
+    """-ln of the entries of one table that agree with the evidence; the last free variable changes fastest."""
+    expected = math.prod(sizes[variable] for variable in scope)
+    if (size := tokens.whole("a table's size")) != expected:
+        raise tokens.error(f"the table over the variables {scope} needs {expected} entries, not {size}")
+    start, table = tokens.taken, [tokens.potential() for _ in range(size)]
+    places = [0]
+    for variable in scope:
+        states = (observed[variable],) if variable in observed else (0, 1)
+        places = [place * sizes[variable] + state for place in places for state in states]
+    for place in places:
+        if table[place] == 0:
+            problem = f"the table over the variables {scope} holds 0, which would be an infinite energy"
+            raise tokens.error(f"{problem}; hard constraints are not supported", start + place + 1)
+    return [-math.log(table[place]) for place in places]
+
+
+def read_uai(raw: bytes, evidence: Mapping[int, int] | None = None) -> EnergyModel:
+    """E = -Σ ln(potential) over the variables that are not observed, whose numbers label them if any are."""
+    tokens = _Tokens(raw)
+    if (kind := tokens.word("MARKOV")).upper() not in ("MARKOV", "BAYES"):
+        raise tokens.error(f"expected MARKOV or BAYES, not {shorten(kind)!r}")
+    observed = dict(evidence or {})
+    sizes = _read_sizes(tokens, observed)
+    observed |= {variable: 0 for variable, size in enumerate(sizes) if size == 1}
+    unit_of = {variable: unit for unit, variable in enumerate(v for v in range(len(sizes)) if v not in observed)}
+    if not unit_of:
+        raise tokens.error("every variable is observed or has one state, so the model has no units")
+
+    linear, constants, pairs, quadratic = [0.0] * len(unit_of), [], [], []
+    for scope in _read_scopes(tokens, len(sizes), observed):
+        energies = _read_energies(tokens, scope, sizes, observed)
+        units = [unit_of[variable] for variable in scope if variable in unit_of]
+        constants.append(energies[0])
+        if units:
+            linear[units[-1]] += energies[1] - energies[0]
+        if len(units) == 2:
+            linear[units[0]] += energies[2] - energies[0]
+            pairs.append(units)
+            quadratic.append((energies[3] - energies[2]) - (energies[1] - energies[0]))
+    tokens.finish()
+    first, second = np.array(pairs, np.int64).reshape(-1, 2).T
+    labels = tuple(unit_of) if observed else None
+    return Terms(True, np.array(linear), first, second, np.array(quadratic), math.fsum(constants), labels).model()
