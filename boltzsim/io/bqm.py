@@ -61,9 +61,21 @@ def write_json(terms: Terms, file: BinaryIO) -> None:
     file.write(json.dumps(document).encode())
 
 
+def _check_neighbours(raw: bytes) -> None:
+    """dimod trusts the indices in the file, and a negative one crashes the process."""
+    stream = io.BytesIO(raw)
+    header = require_extra("dimod.serialization.fileview", "dimod").read_header(stream, b"DIMODBQM").data
+    (n_units, n_pairs), bias = header["shape"], np.dtype(header["dtype"])
+    start = stream.tell() + bias.itemsize + n_units * (np.dtype(header["ntype"]).itemsize + bias.itemsize)
+    neighbours = np.frombuffer(raw, [("unit", header["itype"]), ("bias", bias)], 2 * n_pairs, start)["unit"]
+    if ((neighbours < 0) | (neighbours >= n_units)).any():
+        raise InputError(f"the file is damaged: it joins units that are not among its {n_units}")
+
+
 def read_bqm(raw: bytes) -> Ising | BoltzmannMachine:
     dimod = require_extra("dimod", "dimod")
     with decoding("a dimod .bqm file"):
+        _check_neighbours(raw)
         return from_bqm(dimod.BinaryQuadraticModel.from_file(io.BytesIO(raw)))
 
 

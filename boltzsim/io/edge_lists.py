@@ -19,6 +19,7 @@ LABELS_NOTE = "boltzsim labels:"
 ISING_NOTE = "# i j J_ij or i i h_i, from 1: E = +sum J_ij s_i s_j + sum h_i s_i"
 VARTYPE = r"#[^\n]{0,200}?vartype[:=][ \t]*(\w+)"
 _COMMENTS = "#%"
+_VALUE_NAMES = {"w", "weight", "value", "coupling", "bias"}
 
 
 class _Listing(NamedTuple):
@@ -56,10 +57,10 @@ class _Listing(NamedTuple):
 
     def model(self, text: str, binary: bool, low: int, count: int | None) -> EnergyModel:
         """Units are `count` numbers from `low`. Without a count they are those that occur, so that none is made up."""
-        numbers = np.arange(low, low + count) if count else np.unique(self.pairs)
+        numbers = np.arange(low, low + count, dtype=np.int32) if count else np.unique(self.pairs)
         require_room(len(numbers), len(self.values))
         in_a_row = numbers[0] == low and numbers[-1] == low + len(numbers) - 1
-        places = self.pairs - low if in_a_row else np.searchsorted(numbers, self.pairs)
+        places = self.pairs - low if in_a_row else np.searchsorted(numbers, self.pairs).astype(np.int32)
         labels = _noted_labels(text, len(numbers))
         if labels is None:
             labels = None if in_a_row else tuple(numbers.tolist())
@@ -81,7 +82,7 @@ def _noted_labels(text: str, n_units: int) -> Labels:
 
 
 def _fields(line: str) -> list[str]:
-    return re.sub("[,;]", " ", line.partition("#")[0]).split()
+    return re.sub('[,;"]', " ", line.partition("#")[0]).split()
 
 
 def _first_line(text: str) -> Line:
@@ -89,6 +90,8 @@ def _first_line(text: str) -> Line:
     for line in filled_lines(text):
         if line.text[0] not in _COMMENTS and any(parse_number(field) is not None for field in _fields(line.text)):
             return line
+        if len(names := _fields(line.text.lower())) == 3 and _VALUE_NAMES & set(names[:2]):
+            raise line.error("the columns must be in the order 'i j value'")
     last = text.rstrip().count("\n") + 1
     raise InputError(f"there is no line of numbers up to the end, on line {last}")
 
@@ -97,7 +100,7 @@ def _counts(header: Line, fields: list[str], size: int, form: str) -> list[int]:
     numbers = [parse_number(field) for field in fields]
     if len(numbers) != size or not all(n is not None and n.is_integer() and n >= 0 for n in numbers):
         raise header.error(f"expected the header {form}")
-    counts = [int(float(field)) for field in fields]
+    counts = [int(number or 0) for number in numbers]
     try:
         require_room(counts[0], 0)
     except InputError as error:
@@ -105,43 +108,46 @@ def _counts(header: Line, fields: list[str], size: int, form: str) -> list[int]:
     return counts
 
 
-def _numbers(lines: list[str], numbers: np.ndarray, width: int) -> np.ndarray:
+def _numbers(lines: list[str], numbers: np.ndarray, width: int, separator: str | None) -> np.ndarray:
     with suppress(ValueError):
-        if (table := np.loadtxt(lines, ndmin=2)).shape == (len(lines), width):
+        if (table := np.loadtxt(lines, delimiter=separator, quotechar='"', ndmin=2)).shape == (len(lines), width):
             return table
-    rows = [[parse_number(field) for field in line.partition("#")[0].split()] for line in lines]
-    for row, line, number in zip(rows, lines, numbers, strict=True):
-        if len(row) != width or None in row:
+    rows = []
+    for line, number in zip(lines, numbers, strict=True):
+        fields = line.partition("#")[0].rstrip(f" \t{separator or ''}").split(separator)
+        rows.append([parse_number(field.strip(' "')) for field in fields])
+        if len(fields) != width or None in rows[-1]:
             form = "three numbers, 'i j value'" if width == 3 else "two numbers, 'i j', as on the first such line"
             raise line_error(number, line, f"expected {form}")
     return np.array(rows)
 
 
+def _checked(table: np.ndarray, numbers: np.ndarray) -> _Listing:
+    pairs = table[:, :2]
+    listing = _Listing(pairs, table[:, 2].copy() if table.shape[1] == 3 else np.ones(len(table)), numbers)
+    listing.refuse(~np.isfinite(listing.values), "the value must be finite")
+    is_unit = (pairs >= 0) & (pairs < 2**53) & (pairs == np.floor(pairs))
+    listing.refuse(~is_unit.all(axis=1), "the first two numbers name units, so they must be whole and not negative")
+    return listing._replace(pairs=pairs.astype(np.int32 if pairs.max(initial=0) < 2**31 else np.int64))
+
+
 def _listing(text: str, start: int, number: int, comments: str = _COMMENTS, unweighted: bool = False) -> _Listing:
     """Every term from the position `start`, where line `number` begins."""
-    require_memory(250 * text.count("\n"), "reading the file", "use a smaller model")
-    tables, numbers = [], []
-    width, separator = 0, ""
+    require_memory(200 * text.count("\n"), "reading the file", "use a smaller model")
+    parts = [_checked(np.empty((0, 3)), np.empty(0, np.uint32))]
+    width, separator = 0, None
     for block, first in blocks(text, start, number):
-        lines = (block.replace(separator, " ") if separator else block).split("\n")
+        lines = block.split("\n")
         # The empty string is in every string, so blank lines go with the comments.
-        kept = [k for k, line in enumerate(lines) if line.lstrip()[:1] not in comments]
-        if kept and not width:
+        if not (kept := [k for k, line in enumerate(lines) if line.lstrip(" \t,;")[:1] not in comments]):
+            continue
+        if not width:
             example = lines[kept[0]].partition("#")[0]
             width = 2 if unweighted and len(_fields(example)) == 2 else 3
-            if separator := next((mark for mark in ";," if mark in example), ""):
-                lines = block.replace(separator, " ").split("\n")
-                kept = [k for k in kept if lines[k].lstrip()[:1] not in comments]
-        if kept:
-            numbers.append(first + np.array(kept))
-            table = _numbers([lines[k] for k in kept], numbers[-1], width)
-            tables.append(table if width == 3 else np.column_stack([table, np.ones(len(table))]))
-    whole = np.concatenate(tables or [np.empty((0, 3))])
-    listing = _Listing(whole[:, :2], whole[:, 2].copy(), np.concatenate(numbers or [np.empty(0, int)]))
-    listing.refuse(~np.isfinite(listing.values), "the value must be finite")
-    is_unit = (listing.pairs >= 0) & (listing.pairs < 2**53) & (listing.pairs == np.floor(listing.pairs))
-    listing.refuse(~is_unit.all(axis=1), "the first two numbers name units, so they must be whole and not negative")
-    return listing._replace(pairs=listing.pairs.astype(np.int64))
+            separator = next((mark for mark in ";," if mark in example), None)
+        numbers = first + np.array(kept, np.uint32)
+        parts.append(_checked(_numbers([lines[k] for k in kept], numbers, width, separator), numbers))
+    return _Listing(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def read_qubo(raw: bytes) -> EnergyModel:

@@ -122,9 +122,9 @@ def blocks(text: str, start: int, number: int) -> Iterator[tuple[str, int]]:
 
 
 def parse_number(text: str) -> float | None:
-    """As `float`, without the underscores that only Python allows."""
+    """As `float`, with the minus sign of typeset text, and without the underscores that only Python allows."""
     try:
-        return None if "_" in text else float(text)
+        return None if "_" in text else float(text.replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
 

@@ -11,6 +11,7 @@ from boltzsim.errors import InputError
 from boltzsim.io.source import Line, filled_lines, parse_number
 
 _LINES_JUDGED = 200
+_EXAMPLES = 20
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none", "?", "."], math.nan)
 _ROW_NAME = re.compile(r"(?i)|#|rownames|row[ ._]?(names?|id|number|num|no)?|index|idx|id|sample|cue|unnamed: 0")
 _SAMPLER_INDEX = ["chain", "draw"]
@@ -67,22 +68,26 @@ def find_layout(text: str, header_line: int | None, levels: bool) -> Layout:
         raise InputError("there are no rows of data")
     # Leading tabs are empty cells, so lines are split as they stand.
     as_written = {line: text[line.start : line.end].rstrip("\n") for line in top}
-    later = [as_written[line] for line in body if re.search(r"(?i)\d|true|false", line.text)] or [body[-1].text]
-    later = later[len(later) // 2 :][-20:]
+    valued = [as_written[line] for line in body if re.search(r"(?i)\d|true|false", line.text)] or [body[-1].text]
+    later = valued[len(valued) // 2 :][-_EXAMPLES:]
     cells = _choose_cells(later, levels)
+    width = _usual_width([cells.split(line) for line in valued[-_EXAMPLES:]], cells)
     examples = [cells.split(line) for line in later]
-    width = Counter(map(len, reversed(examples))).most_common(1)[0][0]
     text_columns = {k for k in range(width) if all(k < len(row) and cells.value(row[k]) is None for row in examples)}
 
     first = next((line for line in body if _is_data(cells.split(as_written[line]), cells, width, text_columns)), None)
     if first is None:
         raise body[-1].error("expected values (0/1, ±1 or true/false), but there is no row of them up to here")
-    if header_line is None and _is_numbered_header(cells.split(as_written[first]), cells, first, levels):
+    starts_empty = not any(row[0] for row in examples if row)
+    if (
+        header_line is None
+        and not starts_empty
+        and _is_numbered_header(cells.split(as_written[first]), cells, first, levels)
+    ):
         header_line = first.number
         if (first := next((line for line in body if line.number > header_line), None)) is None:
             raise body[-1].error("this numbers the columns, and no row of 0/1, ±1 or true/false follows")
     rows = [cells.split(as_written[line]) for line in body if line.number >= first.number]
-    width = max(width, len(rows[0])) if len(rows) < 3 else width
     above = {line: _header_cells(as_written[line], cells) for line in top if line.number < first.number}
     columns = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]
     names = _names(above, header_line, width, _differ(columns[0], cells), cells)
@@ -104,6 +109,13 @@ def _choose_cells(lines: list[str], levels: bool) -> Cells:
     options = [Cells("\t", not levels), Cells(";", True), Cells(","), Cells("|")]
     present = [cells for cells in options if 2 * sum(cells.separator in line.strip() for line in lines) >= len(lines)]
     return max([*present, Cells(BLANKS)], key=share_of_values)
+
+
+def _usual_width(rows: list[list[str]], cells: Cells) -> int:
+    """The most common number of cells in lines that hold values, and the larger in a tie."""
+    with_values = [row for row in rows if any(cells.value(cell) is not None for cell in row)]
+    counts = Counter(map(len, with_values or rows))
+    return max(counts, key=lambda width: (counts[width], width))
 
 
 def _is_data(row: list[str], cells: Cells, width: int, text_columns: set[int]) -> bool:
@@ -166,6 +178,7 @@ def _names(
         last = list(above)[-1:]
         found = [line for line in found if not is_comment(line.text)] or [line for line in last if line in found]
         found = [line for line in found if len(set(above[line])) == len(above[line])] or found
+        found = [line for line in found if line.number >= found[-1].number - 1]
         found = found or [line for line in last if is_table_row(above[line])]
     if len(found) > 1:
         numbers = " and ".join(str(line.number) for line in found[-2:])

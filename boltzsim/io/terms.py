@@ -48,10 +48,11 @@ class Terms(NamedTuple):
     def model(self) -> Ising | BoltzmannMachine:
         n_units = len(self.linear)
         require_room(n_units, len(self.quadratic))
-        places = self.first.astype(np.int32), self.second.astype(np.int32)
-        once = sp.csr_array((-self.quadratic, places), shape=(n_units, n_units))
+        places = np.asarray(self.first, np.int32), np.asarray(self.second, np.int32)
+        matrix = sp.csr_array((-self.quadratic, places), shape=(n_units, n_units))
+        matrix = matrix + matrix.T
         kind = BoltzmannMachine if self.binary else Ising
-        return kind(once + once.T, 0.0 - self.linear, offset=self.offset, labels=self.labels)
+        return kind(matrix, 0.0 - self.linear, offset=self.offset, labels=self.labels)
 
 
 def negated(model: Model) -> EnergyModel:
