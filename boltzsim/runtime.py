@@ -161,7 +161,9 @@ class Deadline:
 def progress_bar(progress: bool | None, description: str) -> Iterator[Callable[..., None]]:
     """Yields `report(fraction, note="")`. With None, the bar shows in a terminal or notebook only."""
     if progress is None:
-        progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        # Inside a scan's point, the scan has the bar.
+        progress = watched and _thread_limit.get() is None
     if not progress:
         yield lambda fraction, note="": None
         return

@@ -54,6 +54,11 @@ def _shuffle(builder: Any, a: Any, b: Any, indices: Iterable[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(_INDEX, len(indices))([_INDEX(i) for i in indices]))
 
 
+def _call(builder: Any, name: str, *args: Any) -> Any:
+    kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
 def _spread(context: Any, builder: Any, value: Any, source: Any, vec: Vec) -> Any:
     if source == vec:
         return value
@@ -176,10 +181,8 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Typed:
     vec = _common(a, b, c)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = context.get_value_type(vec)
         name = f"llvm.fma.v{vec.width}f{vec.scalar.bitwidth}"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
-        return builder.call(function, _operands(context, builder, signature.args, args))
+        return _call(builder, name, *_operands(context, builder, signature.args, args))
 
     return vec(a, b, c), emit
 
@@ -223,12 +226,23 @@ def join(_: Any, first: Any, second: Any) -> Typed:
     return vec(first, second), lambda c, b, sig, args: _shuffle(b, args[0], args[1], range(vec.width))
 
 
+# x86's byte shuffles, widest first: the CPU feature, the instruction and its width.
+_BYTE_SHUFFLES = [("+avx512bw", "llvm.x86.avx512.pshuf.b.512", 64), ("+avx2", "llvm.x86.avx2.pshuf.b", 32)]
+
+
 @_intrinsic
 def lookup(_: Any, table: Any, indices: Any) -> Typed:
-    """`table[indices[k]]` in lane k. LLVM turns this into one permute."""
+    """`table[indices[k]]` in lane k, for a table of 16 bytes and 64 byte indices."""
     vec = Vec(table.scalar, indices.width)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        features = context.codegen().magic_tuple()[2].split(",")
+        for feature, name, width in _BYTE_SHUFFLES:
+            if feature in features:
+                repeated = _shuffle(builder, args[0], args[0], [k % table.width for k in range(width)])
+                pieces = [_shuffle(builder, args[1], args[1], range(at, at + width)) for at in range(0, 64, width)]
+                found = [_call(builder, name, repeated, piece) for piece in pieces]
+                return _shuffle(builder, found[0], found[-1], range(vec.width))
         result = context.get_value_type(vec)(None)
         for k in map(_INDEX, range(vec.width)):
             entry = builder.extract_element(args[0], builder.extract_element(args[1], k))
@@ -249,3 +263,25 @@ def total(_: Any, value: Any) -> Typed:
         return builder.extract_element(sums, _INDEX(0))
 
     return value.scalar(value), emit
+
+
+@_intrinsic
+def lowest_bit(_: Any, bits: Any) -> Typed:
+    """The position of the lowest set bit of a word that is not 0."""
+    return types.uint64(types.uint64), lambda c, b, sig, args: b.cttz(args[0], cgutils.true_bit)
+
+
+@_intrinsic
+def array_at(_: Any, array: Any, start: Any, size: Any, dtype: Any) -> Typed:
+    """Part of an array's memory as `size` elements of `dtype`, skipping `start` of them."""
+    view = types.Array(dtype.instance_type, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = context.make_array(view)(context, builder)
+        data = builder.bitcast(context.make_array(array)(context, builder, args[0]).data, result.data.type)
+        itemsize = context.get_constant(types.intp, view.dtype.bitwidth // 8)
+        first = builder.gep(data, [args[1]])
+        context.populate_array(result, data=first, shape=[args[2]], strides=[itemsize], itemsize=itemsize, meminfo=None)
+        return result._getvalue()
+
+    return view(array, types.intp, types.intp, dtype), emit

@@ -1,0 +1,203 @@
+"""The chain contract: a block of replicas, and the two operations that every kernel gives it.
+
+A kernel is a NamedTuple of arrays that describe the couplings. Replica r samples
+exp(-beta[r] * E(s) + pull[r] * reference·s), which runs from independent units (beta 0, pull 1) to the model (pull 0).
+Parameters are scaled to about 1 and rounded to float32; `beta` and `energy` are in those units, without the offset.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import overload
+
+from boltzsim.kernels.jit import OPTIONS, helper, kernel
+from boltzsim.kernels.lanes import LANES, convert, fma, load, select, splat, store, total
+from boltzsim.kernels.randomness import GAIN
+
+# Sites that a kernel with one replica to a row handles at once.
+WIDE = 64
+
+# Float32 sums run this many terms before they move into float64.
+STRETCH = 64
+
+# Rounding builds up in running energies and inputs, so they are recomputed this often. The count is fixed, so that
+# cutting a run into pieces cannot change its bits.
+REFRESH_PERIOD = 128
+
+_LARGEST_GAIN = 1e30
+
+
+class Block(NamedTuple):
+    """Replicas that one thread advances together."""
+
+    spins: np.ndarray  # int8 ±1, (group, site, lane): a group is LANES replicas side by side, or one alone
+    streams: np.ndarray  # uint32, a stream for each group; replicas side by side own one lane of it each
+    beta: np.ndarray  # float64 for each replica, as are the next three
+    pull: np.ndarray
+    energy: np.ndarray
+    alignment: np.ndarray  # reference·s
+    reference: np.ndarray  # float32 for each site; empty for the uniform distribution
+    inputs: np.ndarray  # float32 (replica, site), for kernels that keep local fields
+    scratch: np.ndarray  # uint64, the kernel's own
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A kernel, and how the blocks that it works on are laid out."""
+
+    kernel: Any
+    sites: np.ndarray  # where each unit lives
+    n_sites: int
+    constants: int  # this site always holds +1, and the next one -1
+    lanes: int  # LANES or 1
+    block_size: int  # replicas that are best advanced together
+    keeps_inputs: bool = False
+    scratch_per_block: int = 0
+    scratch_per_replica: int = 0
+
+
+def sweep(kernel: Any, block: Block) -> None:
+    """Redraw every unit of every replica once, and keep `block.energy` current."""
+    raise NotImplementedError("only compiled code can sweep")
+
+
+def refresh(kernel: Any, block: Block) -> None:
+    """Recompute `block.energy`, and whatever else the kernel keeps, from the spins."""
+    raise NotImplementedError("only compiled code can refresh")
+
+
+def implements(operation: Callable[..., Any], kind: type) -> Callable[[Any], Any]:
+    """Make the decorated function the `operation` of kernels of class `kind`.
+
+    Dispatch on the class lets loops that are written once be compiled, and cached, for each kernel.
+    """
+
+    def register(function: Any) -> Any:
+        def choose(kernel, block):  # type: ignore[no-untyped-def]
+            return function if kernel.instance_class is kind else None
+
+        overload(operation, jit_options=OPTIONS, strict=False)(choose)
+        return function
+
+    return register
+
+
+@helper
+def gain_of(block: Block, replica: int) -> float:
+    """What turns the replica's local fields into log2 odds."""
+    return np.float32(min(block.beta[replica] * GAIN, _LARGEST_GAIN))  # type: ignore[return-value]
+
+
+@helper
+def lane_gains(block: Block, group: int) -> Any:
+    """The same for the replicas of a group, and what does it for the reference."""
+    gain, pull = load(block.beta, group * LANES, LANES) * GAIN, load(block.pull, group * LANES, LANES) * GAIN
+    return convert(select(gain < _LARGEST_GAIN, gain, _LARGEST_GAIN), np.float32), convert(pull, np.float32)
+
+
+@helper
+def row_odds(block: Block, replica: int, site: int, local: Any) -> Any:
+    """The log2 odds of WIDE sites of one replica, given their local fields."""
+    odds = local * gain_of(block, replica)
+    if len(block.reference):
+        odds = fma(load(block.reference, site, WIDE), block.pull[replica] * GAIN, odds)
+    return odds
+
+
+@helper
+def spins_at(block: Block, replica: int, site: int) -> Any:
+    """WIDE spins of a replica that has a row to itself."""
+    return load(block.spins, replica * block.spins.shape[1] + site, WIDE)
+
+
+@helper
+def row_dot(block: Block, replica: int, weights: np.ndarray, offset: int, start: int, stop: int) -> float:
+    """Σ weights[offset + site] * spin over a range of sites of a replica that has a row to itself."""
+    sums = splat(0.0, np.float64, WIDE)
+    for site in range(start, stop, WIDE):
+        signed = load(weights, offset + site, WIDE) * convert(spins_at(block, replica, site), np.float32)
+        sums += convert(signed, np.float64)
+    return total(sums)
+
+
+@helper
+def align(block: Block) -> None:
+    """Bring `block.alignment` up to date."""
+    groups, n_sites, lanes = block.spins.shape
+    for group in range(groups if len(block.reference) else 0):
+        if lanes == 1:
+            block.alignment[group] = row_dot(block, group, block.reference, 0, 0, n_sites)
+            continue
+        sums = splat(0.0, np.float64, LANES)
+        for start in range(0, n_sites, STRETCH):
+            partial = splat(0.0, np.float32, LANES)
+            for site in range(start, min(start + STRETCH, n_sites)):
+                spin = convert(load(block.spins, (group * n_sites + site) * LANES, LANES), np.float32)
+                partial = fma(block.reference[site], spin, partial)
+            sums += convert(partial, np.float64)
+        store(block.alignment, group * LANES, sums)
+
+
+@helper
+def sum_spins(block: Block, counted: np.ndarray, sums: np.ndarray) -> None:
+    """For each replica, the sum of its spins at the sites where the int8 mask `counted` is -1."""
+    groups, n_sites, lanes = block.spins.shape
+    for group in range(groups):
+        if lanes == 1:
+            sums[group] = 0
+            for start in range(0, n_sites, WIDE * STRETCH):
+                wide = splat(0, np.int8, WIDE)
+                for site in range(start, min(start + WIDE * STRETCH, n_sites), WIDE):
+                    wide += spins_at(block, group, site) & load(counted, site, WIDE)
+                sums[group] += total(convert(wide, np.int16))
+            continue
+        whole = splat(0, np.int32, LANES)
+        for start in range(0, n_sites, STRETCH):
+            partial = splat(0, np.int8, LANES)
+            for site in range(np.uint64(start), np.uint64(min(start + STRETCH, n_sites))):
+                partial += load(block.spins, (group * n_sites + np.int64(site)) * LANES, LANES) & counted[site]
+            whole += convert(partial, np.int32)
+        store(sums, group * LANES, whole)
+
+
+@helper
+def copy_state(block: Block, replica: int, sites: np.ndarray, low: int, state: np.ndarray) -> None:
+    """Write a replica's spins in the order of the units, with `low` for -1."""
+    lanes = block.spins.shape[2]
+    group, lane = np.uint64(replica // lanes), np.uint64(replica % lanes)
+    floor = np.int8(low)
+    for unit in range(np.uint64(len(sites))):
+        state[unit] = max(block.spins[group, sites[unit], lane], floor)
+
+
+@helper
+def advance(kernel: Any, block: Block, done: int) -> None:
+    """One sweep, the one after `done` others, leaving the energies and alignments current."""
+    sweep(kernel, block)
+    if (done + 1) % REFRESH_PERIOD == 0:
+        refresh(kernel, block)
+    align(block)
+
+
+@kernel
+def restart(kernel: Any, block: Block) -> None:
+    """Make a block consistent after its spins, or the kernel's parameters, were set from outside."""
+    refresh(kernel, block)
+    align(block)
+
+
+@kernel
+def read_states(block: Block, replicas: np.ndarray, sites: np.ndarray, states: np.ndarray) -> None:
+    for row in range(len(replicas)):
+        copy_state(block, replicas[row], sites, -1, states[row])
+
+
+@kernel
+def write_states(block: Block, sites: np.ndarray, states: np.ndarray) -> None:
+    lanes = block.spins.shape[2]
+    for replica in range(len(states)):
+        group, lane = np.uint64(replica // lanes), np.uint64(replica % lanes)
+        for unit in range(np.uint64(len(sites))):
+            block.spins[group, sites[unit], lane] = states[replica, unit]

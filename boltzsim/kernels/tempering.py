@@ -1,0 +1,114 @@
+"""The compiled loop of Gibbs sampling and parallel tempering. Gibbs sampling is a ladder of one rung."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boltzsim.kernels.chains import Block, advance, copy_state, sum_spins
+from boltzsim.kernels.jit import helper, kernel
+
+
+class Rungs(NamedTuple):
+    """The ladders of one block, each from hot to cold. Replicas swap temperatures, never states."""
+
+    holder: np.ndarray  # int32 (ladder, rung): the replica that is there
+    streams: np.ndarray  # uint64 for each ladder: the state of its SplitMix64 generator
+    rejections: np.ndarray  # float64 (ladder, rung): summed chances of refusing a swap with the next rung
+    arrivals: np.ndarray  # int64 (ladder, rung): replicas that came down to here since they were last at the hot end
+    round_trips: np.ndarray  # int64 for each ladder
+    deepest: np.ndarray  # int32 for each replica: its coldest rung since the hot end, or -1 if it was never there
+    highest: np.ndarray  # int32 for each replica: its hottest rung so far
+
+
+class Record(NamedTuple):
+    """What to keep of each draw. The series are (kept rung, ladder, draw); one with no draws is not recorded."""
+
+    rungs: np.ndarray  # int64
+    first_sweep: int  # draw d follows sweep number first_sweep + d * thin, counted from 0
+    thin: int
+    energy: np.ndarray  # float64
+    alignment: np.ndarray  # float64
+    spin_sum: np.ndarray  # float64
+    state: np.ndarray  # int8, with a last axis of units
+    low: int  # how a spin of -1 is written
+    sites: np.ndarray  # uint32: where each unit is
+    counted: np.ndarray  # int8 for each site: -1 if it is part of `spin_sum`
+
+
+@helper
+def _next_uniform(streams: np.ndarray, ladder: int) -> float:
+    streams[ladder] += np.uint64(0x9E3779B97F4A7C15)
+    z = streams[ladder]
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@helper
+def _note_move(rungs: Rungs, ladder: int, replica: int, rung: int) -> None:
+    rungs.highest[replica] = min(rungs.highest[replica], rung)
+    if rung == 0:
+        rungs.round_trips[ladder] += rungs.deepest[replica] == rungs.holder.shape[1] - 1
+        rungs.deepest[replica] = 0
+    elif rungs.deepest[replica] == rung - 1:
+        rungs.deepest[replica] = rung
+        rungs.arrivals[ladder, rung] += 1
+
+
+@helper
+def _swap(block: Block, rungs: Rungs, parity: int) -> None:
+    """Offer a swap to every even pair of rungs, or to every odd one."""
+    beta, pull = block.beta, block.pull
+    for ladder in range(len(rungs.holder)):
+        for rung in range(parity, rungs.holder.shape[1] - 1, 2):
+            hot, cold = rungs.holder[ladder, rung], rungs.holder[ladder, rung + 1]
+            log_ratio = (beta[cold] - beta[hot]) * (block.energy[cold] - block.energy[hot])
+            log_ratio -= (pull[cold] - pull[hot]) * (block.alignment[cold] - block.alignment[hot])
+            chance = np.exp(max(min(log_ratio, 0.0), -700.0))
+            rungs.rejections[ladder, rung] += 1 - chance
+            if _next_uniform(rungs.streams, ladder) < chance:
+                beta[hot], beta[cold] = beta[cold], beta[hot]
+                pull[hot], pull[cold] = pull[cold], pull[hot]
+                rungs.holder[ladder, rung], rungs.holder[ladder, rung + 1] = cold, hot
+                _note_move(rungs, ladder, cold, rung)
+                _note_move(rungs, ladder, hot, rung + 1)
+
+
+@helper
+def _keep(block: Block, rungs: Rungs, record: Record, first_ladder: int, sums: np.ndarray, draw: int) -> None:
+    if record.spin_sum.shape[2]:
+        sum_spins(block, record.counted, sums)
+    for ladder in range(len(rungs.holder)):
+        row = first_ladder + ladder
+        for slot in range(len(record.rungs)):
+            replica = rungs.holder[ladder, record.rungs[slot]]
+            record.energy[slot, row, draw] = block.energy[replica]
+            if record.alignment.shape[2]:
+                record.alignment[slot, row, draw] = block.alignment[replica]
+            if record.spin_sum.shape[2]:
+                record.spin_sum[slot, row, draw] = sums[replica]
+            if record.state.shape[2]:
+                copy_state(block, replica, record.sites, record.low, record.state[slot, row, draw])
+
+
+@kernel
+def run_ladders(
+    kernel: Any,
+    block: Block,
+    rungs: Rungs,
+    swapping: bool,
+    record: Record,
+    first_ladder: int,
+    sums: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Make the sweeps numbered from `start` to `stop`. `sums` is int32 scratch for each replica."""
+    draw = max(0, -((record.first_sweep - start) // record.thin))
+    for done in range(start, stop):
+        advance(kernel, block, done)
+        if swapping:
+            _swap(block, rungs, done % 2)
+        if done == record.first_sweep + draw * record.thin and draw < record.energy.shape[2]:
+            _keep(block, rungs, record, first_ladder, sums, draw)
+            draw += 1
