@@ -58,7 +58,7 @@ def read_data(
     if header_line is not None:
         header_line = whole_number(header_line, "header_line", 0)
     binarise = _binariser(threshold, draw, seed)
-    dropped = [drop] if isinstance(drop, str) or not np.iterable(drop) else list(drop)  # type: ignore[arg-type]
+    dropped = [drop] if isinstance(drop, str) or not np.iterable(drop) else list(drop)
     with naming(path):
         raw = read_bytes(path)
     stored = _stored_states(path) if raw == HDF5_MAGIC else None

@@ -35,7 +35,7 @@ class _Listing(NamedTuple):
             raise line_error(self.lines[row], f"{i:.15g} {j:.15g} {self.values[row]:.15g}", problem)
 
     def require_units(self, low: int, count: int) -> None:
-        outside = ((self.pairs < low) | (self.pairs >= low + count)).any(axis=1)
+        outside = np.logical_or(*((self.pairs < low) | (self.pairs >= low + count)).T)
         self.refuse(outside, f"the header numbers the units from {low} to {low + count - 1}")
 
     def require_count(self, header: Line, promised: int, found: int, what: str) -> None:

@@ -55,7 +55,7 @@ def _in_bulk(block: str, layout: Layout, columns: list[int]) -> np.ndarray | Non
         block = block.replace(",", ".")
     if "e" in block or "E" in block:
         block = block.lower().replace("true", " 1 ").replace("false", " 0 ")
-    unread = dict.fromkeys(set(range(layout.width)) - set(columns), len)
+    unread: dict[int | str, Callable[[str], int]] = dict.fromkeys(set(range(layout.width)) - set(columns), len)
     delimiter = None if separator == BLANKS else separator
     with suppress(ValueError):
         return np.loadtxt(

@@ -68,13 +68,13 @@ def _values_and_columns(data: Any, name: str) -> tuple[np.ndarray, list[Any] | N
         require_memory(np.prod(data.shape, dtype=float) * (data.dtype.itemsize + 4), name, "use fewer rows")
         return data.toarray(), None
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(np.float64).filled(np.nan), None
+        return np.where(np.ma.getmaskarray(data), np.nan, data.data), None
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise InputError(f"{name} must be an array or a DataFrame, not a path; bs.read_data reads files")
     try:
         return np.asarray(data), None
     except ValueError:
-        lengths = [len(row) if np.iterable(row) else 1 for row in data]
+        lengths = [len(row) if hasattr(row, "__len__") else 1 for row in data]
         odd = next((row for row, length in enumerate(lengths) if length != lengths[0]), None)
         detail = "" if odd is None else f", but row 0 has {lengths[0]} values and row {odd} has {lengths[odd]}"
         raise InputError(f"{name} must have the shape (row, unit){detail}") from None
