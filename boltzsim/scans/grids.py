@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping
+from operator import length_hint
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -76,10 +77,8 @@ def parse_grid(grid: Any) -> tuple[Grid, dict[str, list[Any]]]:
             raise InputError(f"scan sets {name!r} itself; call that axis something else, such as 'realization'")
         if isinstance(given, str | bytes | set | frozenset) or not np.iterable(given):
             raise InputError(f"grid[{name!r}] must be a list of values, not {given!r}")
-        if hasattr(given, "__len__"):
-            _require_room(len(given))
-        labels = given.values.tolist() if hasattr(given, "dims") else list(given)
-        labels = [_plain(label) for label in labels]
+        _require_room(length_hint(given))
+        labels = [_plain(label) for label in (np.asarray(given) if hasattr(given, "dims") else given)]
         values[name] = list(given.values()) if isinstance(given, Mapping) else labels
         axes[name] = [_tick(name, label, value) for label, value in zip(labels, values[name], strict=True)]
         if not labels:

@@ -84,7 +84,7 @@ def _stacked(name: str, arrays: Mapping[int, Array], inner: Mapping[str, _Dimens
             ]
             joined[place][np.ix_(*where)] = values
         else:
-            joined[(place, *map(slice, values.shape))] = values
+            joined[place, ...][tuple(map(slice, values.shape))] = values
         n_filled += values.size
     padded = {"padding": _padding(dtype)} if dtype.kind in "iu" and n_filled < joined.size else {}
     return xr.Variable((*grid.axes, *dims), joined.reshape(*grid.shape, *shape), first.attrs | padded)
@@ -117,18 +117,19 @@ def join(grid: Grid, records: Mapping[str, bytes], errors: Mapping[str, str], se
     inner = {dim: _Dimension(dim, points, each) for dim, each in sizes.items()}
 
     axes = tuple(grid.axes)
-    own = {name: ((name,), grid.coordinate(name)) for name in axes}
+    own: dict[str, Any] = {name: ((name,), grid.coordinate(name)) for name in axes}
     own["point_seed"] = (axes, np.reshape([point_seed(seed, key) for key in keys], grid.shape))
     if len(points) < len(keys):
         messages = ["" if key in records else errors.get(key, NOT_RUN) for key in keys]
         own["point_error"] = (axes, np.reshape(messages, grid.shape))
     attrs = _shared([point.attrs for point in points.values()] or [{}])
-    settings = {"function": function, "grid": axes}
+    settings: dict[str, Any] = {"function": function, "grid": axes}
     if "boltzsim_version" in attrs and all("settings" in point.attrs for point in points.values()):
         settings["point"] = _shared([json.loads(point.attrs["settings"]) | {"seed": None} for point in points.values()])
     frame = results.build("scan", {}, coords=own, seed=seed, settings=settings)
 
-    variables, coords = {}, dict(frame.coords.variables)
+    variables: dict[Any, xr.Variable] = {}
+    coords = dict(frame.coords.variables)
     for name, arrays in columns.items():
         first = next(iter(arrays.values()))
         if name in inner and (index := inner[name].index):
