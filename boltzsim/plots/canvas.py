@@ -56,7 +56,7 @@ def series_colours(labels: np.ndarray) -> Sequence[Any]:
 
 def add_legend(figure: Figure) -> None:
     """One legend under the panels, with each label once."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= {label: handle for label, handle in zip(labels, handles, strict=True) if label not in entries}
@@ -64,7 +64,8 @@ def add_legend(figure: Figure) -> None:
         widest = max(len(line) for label in entries for line in label.split("\n"))
         columns = max(1, min(len(entries), int(figure.get_figwidth() / (0.6 + 0.075 * widest))))
         figure.set_figheight(figure.get_figheight() + 0.22 * (math.ceil(len(entries) / columns) - 1))
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False)
+        layout: dict[str, Any] = {"loc": "outside lower center", "ncols": columns, "frameon": False}
+        figure.legend(entries.values(), entries, **layout)
 
 
 def legend_label(text: str) -> str:

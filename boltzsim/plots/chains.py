@@ -17,9 +17,10 @@ _MOST_DRAWS = 1000
 
 def _histogram(axes: Axes, values: np.ndarray) -> None:
     values = values[np.isfinite(values)].astype(float)
+    axes.locator_params("x", nbins=5)
     levels = np.unique(values.round(9))
     if len(levels) < 2:
-        axes.hist(values, 1, (levels[0] - 0.5, levels[0] + 0.5) if len(levels) else None, color=COLOURS[0])
+        axes.hist(values.round(9), 1, color=COLOURS[0])
         return
     # A lattice's energies are evenly spaced, and bins that hold unequal numbers of levels would show false peaks.
     gap, span = np.diff(levels).min(), levels[-1] - levels[0]
@@ -52,8 +53,8 @@ def traces(result: xr.Dataset, names: Sequence[str]) -> Figure:
         shown = slice(None, None, -(-result.sizes["draw"] // _MOST_DRAWS))
         for chain, values in enumerate(series[:_MOST_CHAINS]):
             label = f"chain {chain}" if result[name].dims == ("chain", "draw") else ""
-            look = {"color": COLOURS[chain], "linewidth": 0.7, "marker": "o" if len(values) == 1 else ""}
-            trace.plot(result["draw"].values[shown], values[shown], alpha=0.8, label=label, **look)
+            draws, look = result["draw"].values[shown], "o" if len(values) == 1 else "-"
+            trace.plot(draws, values[shown], look, color=COLOURS[chain], linewidth=0.7, alpha=0.8, label=label)
         trace.set(xlabel="draw", ylabel=plain(result[name].attrs.get("long_name", name), 22))
         _histogram(histogram, series.ravel())
         histogram.set(xlabel=label_of(result[name]), ylabel="draws, all chains")
@@ -84,7 +85,7 @@ def means(result: xr.Dataset, names: Sequence[str], x: str | None, average: Sequ
 def weights(result: xr.Dataset) -> Figure:
     """AIS: how uneven the weights are, and whether their average has settled."""
     logs = result["log_weight"]
-    relative = (logs - logs.max("chain")).pipe(np.exp)
+    relative = xr.apply_ufunc(np.exp, logs - logs.max("chain"))
     share = relative.sum("chain") ** 2 / (relative**2).sum("chain") / result.sizes["chain"]
     if logs.ndim > 1:
         summaries = {

@@ -58,11 +58,16 @@ def plot(
     elif isinstance(result, Mapping) and result and all(isinstance(model, Model) for model in result.values()):
         figure = images.models(result, shape)
     elif np.ndim(result) and np.size(result) and np.isin(result, (-1, 0, 1)).all():
-        figure = images.states(np.asarray(result), "row", shape, getattr(result, "columns", None))
+        figure = images.states(_as_rows(result), shape)
     else:
         raise InputError(f"plot takes a result, a fit, models or binary states, not this {type(result).__name__}")
     add_legend(figure)
     return figure
+
+
+def _as_rows(states: Any) -> xr.DataArray:
+    labels = {"unit": list(map(str, states.columns))} if hasattr(states, "columns") else None
+    return xr.DataArray(np.asarray(states).reshape(-1, np.shape(states)[-1]), labels, ("row", "unit"))
 
 
 def _listed(names: str | Sequence[str] | None) -> list[str]:
@@ -75,8 +80,9 @@ def _usual_variables(result: xr.Dataset) -> list[str]:
         return usual
     return [
         str(name)
-        for name, variable in result.data_vars.items()
+        for name, variable in result.variables.items()
         if variable.dtype.kind in "biuf"
+        and (name in result.data_vars or ("draw" in variable.dims and name != "draw"))
         and not (str(name).endswith("_err") or name in _BOOKKEEPING or {"unit", "cue"} & set(variable.dims))
     ][:9]
 
@@ -135,13 +141,8 @@ def _special_figure(result: xr.Dataset, chosen: list[str], shape: Any) -> Figure
 
 
 def _states(result: xr.Dataset, name: str, shape: Any) -> Figure:
-    array = result[name]
     with_overlap = "overlap" in result and result["overlap"].dims == ("cue", "pattern")
-    labels = array[array.dims[-1]].values
-    row_name = " and ".join(map(str, array.dims[:-1])) or "state"
-    if array.ndim > 2 and array.dims[0] == "kT":  # Some of every temperature, not all of the first.
-        array = array.isel({dim: slice(1 if dim == "draw" else max(1, 64 // len(array))) for dim in array.dims[1:-1]})
-    figure = images.states(array.values, row_name, shape, labels, spare=with_overlap)
+    figure = images.states(result[name], shape, spare=with_overlap)
     if with_overlap:
         images.draw_matrix(figure.axes[1], result["overlap"].values, "overlap", ("cue", "pattern"))
     if "proven" in result and result["proven"].ndim == 0:

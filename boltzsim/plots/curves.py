@@ -23,7 +23,7 @@ _DOUBTS = {"imprecise": "o", "lower bound only": "^", "not mixed (R-hat over 1.0
 
 
 def _flags(result: xr.Dataset, name: str) -> dict[str, xr.DataArray]:
-    flags = {}
+    flags: dict[str, xr.DataArray] = {}
     if (status := result.get(f"{name}_status", result.get("status"))) is not None:
         flags |= {"withheld": status == FAILED, "imprecise": status == IMPRECISE}
     if "point_error" in result.coords:
@@ -94,8 +94,8 @@ def _draw_line(axes: Axes, x: np.ndarray, line: xr.Dataset, joined: bool, level:
     value, error, colour = line["value"].values, line["error"].values, style["color"]
     shown = np.isfinite(value)
     alone = shown & ~(joined & (np.r_[False, shown[:-1]] | np.r_[shown[1:], False]))
-    markers = {"markevery": list(alone) if len(x) > _MOST_MARKED else None, "markersize": 3.5 if joined else 6}
-    axes.plot(x, value, linestyle="-" if joined else "none", linewidth=1.3, **markers, **style)
+    style |= {"markevery": list(alone) if len(x) > _MOST_MARKED else None, "markersize": 3.5 if joined else 6}
+    axes.plot(x, value, linestyle="-" if joined else "none", linewidth=1.3, **style)
     if (error > 0).any():
         if joined:
             axes.fill_between(x, value - error, value + error, color=colour, alpha=0.25, linewidth=0)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,9 +16,10 @@ from matplotlib.ticker import MaxNLocator
 from boltzsim.arguments import whole_number
 from boltzsim.errors import InputError
 from boltzsim.models import DBN, RBM, BoltzmannMachine, Hopfield, Model
-from boltzsim.plots.canvas import panels, plain
+from boltzsim.plots.canvas import label_of, panels, plain
 
 _MOST_TILES = 64
+_MOST_GROUPS = 10
 _MOST_ROWS = 400
 _MOST_PIXELS = 400
 _MOST_TICKS = 24
@@ -34,9 +36,9 @@ def _tile_shape(n_units: int, shape: Any) -> tuple[int, ...] | None:
     return sides
 
 
-def _mosaic(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _mosaic(rows: np.ndarray, shape: tuple[int, ...], across: int | None) -> np.ndarray:
     """The rows as tiles, with NaN between them."""
-    across = min(len(rows), math.ceil(math.sqrt(len(rows) * shape[0] / shape[1])))
+    across = across or min(len(rows), math.ceil(math.sqrt(len(rows) * shape[0] / shape[1])))
     down, gap = math.ceil(len(rows) / across), 1 + max(shape) // 24
     tiles = np.full((down * across, shape[0] + gap, shape[1] + gap), np.nan, np.float32)
     tiles[: len(rows), :-gap, :-gap] = rows[:, : math.prod(shape)].reshape(-1, *shape)
@@ -53,23 +55,27 @@ def _label_units(axis: Any, name: str, labels: Any) -> None:
         axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
 
 
-def _draw_rows(axes: Axes, rows: np.ndarray, row_name: str, shape: Any, labels: Any, **style: Any) -> Any:
-    """Each row as a tile if it has a shape, else as a line of pixels."""
+def _draw_rows(
+    axes: Axes, rows: np.ndarray, row_name: str, shape: Any, labels: Any, across: int | None = None, **style: Any
+) -> Any:
+    """Each row as a tile if it has a shape, else as a line of pixels. With `across` tiles a line, all are shown."""
     tile = _tile_shape(rows.shape[1], shape)
-    shown = rows[: min(_MOST_TILES, 1 + 2**22 // rows.shape[1]) if tile else _MOST_ROWS]
+    shown = rows if across else rows[: min(_MOST_TILES, 1 + 2**22 // rows.shape[1]) if tile else _MOST_ROWS]
     count = f"first {len(shown)} of {len(rows):,}" if len(shown) < len(rows) else f"{len(rows)}"
     if tile:
-        axes.set(xticks=[], yticks=[], xlabel=f"one {tile[0]} × {tile[1]} tile for each {row_name} ({count})")
+        axes.set(xticks=[], yticks=[], xlabel=f"{tile[0]} × {tile[1]} tiles, one for each {row_name} ({count})")
         axes.spines[:].set_visible(False)
-        return axes.imshow(_mosaic(shown, tile), **style)
+        return axes.imshow(_mosaic(shown, tile, across), **style)
     _label_units(axes.xaxis, "unit", labels)
     _label_units(axes.yaxis, f"{row_name} ({count})", None)
     return axes.imshow(shown, aspect="auto", **style)
 
 
-def draw_states(axes: Axes, states: np.ndarray, row_name: str, shape: Any, labels: Any = None) -> None:
+def _draw_states(
+    axes: Axes, states: np.ndarray, row_name: str, shape: Any, labels: Any, across: int | None = None
+) -> None:
     colours = colormaps["gray_r"].with_extremes(bad="#9ecae1")
-    _draw_rows(axes, np.atleast_2d(states) > 0, row_name, shape, labels, cmap=colours, vmin=0, vmax=1)
+    _draw_rows(axes, states > 0, row_name, shape, labels, across, cmap=colours, vmin=0, vmax=1)
     values = {"1": "black", "−1" if (states < 0).any() else "0": "white"}
     patches = [Patch(facecolor=colour, edgecolor="black", label=value) for value, colour in values.items()]
     axes.legend(handles=patches, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handlelength=1)
@@ -104,7 +110,7 @@ def draw_matrix(axes: Axes, matrix: Any, value_name: str, names: tuple[str, str]
 
 def _draw_model(axes: Axes, model: Any, shape: Any, is_bottom: bool) -> None:
     if isinstance(model, Hopfield):
-        draw_states(axes, model.patterns, "pattern", shape, model.labels)
+        _draw_states(axes, model.patterns, "pattern", shape, model.labels)
     elif isinstance(model, RBM) and model.n_hidden:
         labels = model.labels and model.labels[: model.n_visible]
         if is_bottom:
@@ -133,7 +139,19 @@ def models(named: Mapping[str, Model], shape: Any) -> Figure:
     return figure
 
 
-def states(values: np.ndarray, row_name: str, shape: Any, labels: Any = None, spare: int = 0) -> Figure:
-    figure, axes = panels(1 + spare, size=_PANEL)
-    draw_states(axes[0], values.reshape(-1, values.shape[-1]), row_name, shape, labels)
+def states(array: xr.DataArray, shape: Any, spare: int = 0) -> Figure:
+    """States with the units last. With several dimensions before them, the first is named down the side."""
+    figure, (axes, *_) = panels(1 + spare, size=_PANEL)
+    *lead, unit = map(str, array.dims)
+    labels = array[unit].values
+    if len(lead) < 2:
+        _draw_states(axes, np.atleast_2d(array.values), lead[0] if lead else "state", shape, labels)
+        return figure
+    array = array[:: -(-len(array) // _MOST_GROUPS)]
+    groups = array.values.reshape(len(array), -1, len(labels))
+    groups = groups[:, np.linspace(0, groups.shape[1] - 1, min(groups.shape[1], _MOST_GROUPS)).astype(int)]
+    _draw_states(axes, groups.reshape(-1, len(labels)), "state", shape, labels, groups.shape[1])
+    middles = (np.arange(len(groups)) + 0.5) * (axes.get_ylim()[0] + 0.5) / len(groups) - 0.5
+    axes.set_yticks(middles, [plain(value, 20) for value in array[lead[0]].values])
+    axes.set_ylabel(label_of(array[lead[0]]))
     return figure

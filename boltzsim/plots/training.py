@@ -26,8 +26,8 @@ def learning_curves(history: xr.Dataset) -> Figure:
             held_out = name.startswith("validation")
             for layer in np.unique(layers):
                 shown = (layers == layer) & np.isfinite(history[name].values)
-                look = {"color": COLOURS[held_out], "marker": MARKERS[held_out], "markersize": 2.5, "label": label}
-                axes.plot(updates[shown], history[name].values[shown], **look)
+                values, look = history[name].values[shown], MARKERS[held_out] + "-"
+                axes.plot(updates[shown], values, look, color=COLOURS[held_out], markersize=2.5, label=label)
         for start in updates[1:][np.diff(layers) != 0]:
             axes.axvline(start, color=NEUTRAL, linewidth=0.6, label="next layer")
         if "best_update" in history and history["best_update"].ndim == 0:

@@ -1,0 +1,146 @@
+import time
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import xarray as xr
+from killing import kill_when, needs_fork
+
+import boltzsim as bs
+from boltzsim import checkpoints
+from boltzsim.checkpoints import Checkpoint
+from boltzsim.fingerprints import fingerprint
+from boltzsim.samplers.chains import Chains
+
+GLASS = bs.Ising.spin_glass((6, 6), seed=1)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.h5"
+
+
+def test_arrays_come_back_with_their_types_and_the_drawn_seed(path):
+    arrays = {"a/b": np.arange(6, dtype=np.uint32).reshape(2, 3).T, "text": "é", "none": np.zeros((0, 2)), "on": True}
+    first = Checkpoint(path, {"model": GLASS}, None)
+    assert first.restore() is None
+    first.save(arrays)
+    second = Checkpoint(path, {"model": bs.Ising.spin_glass((6, 6), seed=1)}, None)
+    assert second.seed == first.seed
+    for name, array in second.restore().items():
+        np.testing.assert_array_equal(array, arrays.pop(name), strict=True)
+    assert not arrays
+    with pytest.raises(bs.InputError, match="is a checkpoint"):
+        bs.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model": bs.Ising.spin_glass((6, 6), seed=2)}, "model differs"),
+        ({"kT": 2.5}, "kT was 2 and is now 2.5"),
+        ({"seed": 2}, "seed was 1 and is now 2"),
+        ({"observe": {"first": lambda s: s[..., 1]}}, "differs"),
+    ],
+)
+def test_another_runs_checkpoint_is_refused_and_untouched(path, change, cause):
+    settings = {"model": GLASS, "kT": 2, "draws": 20, "seed": 1, "observe": {"first": lambda s: s[..., 0]}}
+    bs.gibbs(**settings, checkpoint=path)
+    before = path.read_bytes()
+    with pytest.raises(bs.InputError, match=cause):
+        bs.gibbs(**settings | change, checkpoint=path)
+    assert path.read_bytes() == before
+
+
+def test_other_files_and_damaged_checkpoints_are_refused(path):
+    bs.save(GLASS, path)
+    with pytest.raises(bs.InputError, match="not a checkpoint"):
+        Checkpoint(path, {}, 1)
+    path.unlink()
+    Checkpoint(path, {}, 1).save({"state": np.frombuffer(b"some state", np.uint8)})
+    path.write_bytes(path.read_bytes().replace(b"some state", b"same state"))
+    with pytest.raises(bs.InputError, match="damaged"):
+        Checkpoint(path, {}, 1).restore()
+
+
+def test_fingerprints_follow_values_and_not_their_types():
+    assert fingerprint([1, 2.5]) == fingerprint(np.array([1.0, 2.5])) == fingerprint((np.int8(1), 2.5))
+    assert fingerprint({"a": 1, "b": {2, 3}}) == fingerprint({"b": {3, 2}, "a": 1})
+    large = np.zeros(10_000)
+    different = [
+        1,
+        True,
+        "1",
+        None,
+        [1],
+        large,
+        large.reshape(100, 100),
+        np.where(np.arange(10_000) == 5000, 1e-300, 0),
+    ]
+    assert len(set(map(fingerprint, different))) == len(different)
+
+
+def fit(method, checkpoint):
+    rows = np.random.default_rng(0).random((200, 12)) < 0.3
+    return bs.fit(bs.RBM, rows, n_hidden=4, kT=1, method=method, updates=120, l2=0, seed=3, checkpoint=checkpoint)
+
+
+def sampler(name, checkpoint):
+    settings = {"kT": [1.0, 2.0], "warmup": 128, "draws": 60, "thin": 2, "seed": 3}
+    return None, getattr(bs, name)(GLASS, **settings, checkpoint=checkpoint)
+
+
+RUNS = {
+    "gibbs": partial(sampler, "gibbs"),
+    "parallel_tempering": partial(sampler, "parallel_tempering"),
+    "fit": partial(fit, "pcd"),
+}
+
+
+@needs_fork
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_killed_twenty_times_goes_on_from_each_checkpoint_to_the_same_bits(tmp_path, path, monkeypatch, name):
+    run, log, hold_at = RUNS[name], tmp_path / "steps", np.inf
+    model, result = run(None)
+
+    def steps():
+        return log.stat().st_size
+
+    def save_each_step(self, get_arrays):
+        with log.open("a") as stream:
+            stream.write(".")
+        self.save(get_arrays())
+        if steps() >= hold_at:  # However late the kill comes on a busy machine, the run has not finished.
+            time.sleep(120)
+
+    monkeypatch.setattr(Checkpoint, "save_if_due", save_each_step)
+    monkeypatch.setattr(Chains, "slice_sweeps", 2)
+    run(None)
+    needed = steps()
+    assert needed >= 100
+    log.write_text("")
+    rng = np.random.default_rng(0)
+    for moment in np.sort(rng.choice(np.arange(1, needed - 3, 3), 20, replace=False)):
+        hold_at = moment + 2
+        assert kill_when(partial(run, path), lambda moment=moment: steps() >= moment, rng.uniform(0, 0.02))
+    hold_at = np.inf
+    resumed_model, resumed = run(path)
+    assert resumed_model == model
+    xr.testing.assert_identical(resumed, result)
+    assert needed <= steps() <= needed + 20, "a kill may cost the step under way, and no more"
+
+
+def test_saves_are_spaced_by_the_clock_and_by_their_own_cost(monkeypatch):
+    now, saved_at = [0.0], []
+    monkeypatch.setattr(checkpoints, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def save():
+        saved_at.append(now[0])
+        now[0] += 2 * (len(saved_at) == 2)
+
+    pace = checkpoints.Pace()
+    while now[0] < 55:
+        pace.run_if_due(save)
+        now[0] += 1
+    assert saved_at == [5, 10, 52]
