@@ -98,6 +98,7 @@ def _of_dataset(
             one_of(dim, role, list(map(str, result.dims)))
     if 0 in result.sizes.values():
         result = result.drop_dims([dim for dim, size in result.sizes.items() if size == 0])
+    result = result.assign_coords({dim: result[dim].values for dim in result.dims if dim not in result.coords})
     if result.sizes.get("kT") == 1 and "kT" not in (x, rows, *average):
         result = result.isel(kT=0)
     if not (x or average or rows) and (figure := _special_figure(result, chosen, shape)):
