@@ -1,0 +1,37 @@
+"""Walks over a graph in CSR form."""
+
+import numpy as np
+
+from boltzsim.kernels.jit import kernel
+
+
+@kernel
+def breadth_first(
+    starts: np.ndarray, neighbours: np.ndarray, root: int, visits: np.ndarray, levels: np.ndarray
+) -> None:
+    """List all units in `visits`, one connected part after another, from `root` first.
+
+    `levels` comes filled with -1, and gets each unit's distance from the first unit of its part.
+    """
+    n_visited = unseen = 0
+    for position in range(len(levels)):
+        if position == n_visited:
+            while levels[root] >= 0:
+                root, unseen = unseen, unseen + 1
+            visits[position], levels[root] = root, 0
+            n_visited += 1
+        unit = visits[position]
+        for other in neighbours[starts[unit] : starts[unit + 1]]:
+            if levels[other] < 0:
+                visits[n_visited], levels[other] = other, levels[unit] + 1
+                n_visited += 1
+
+
+@kernel
+def independent_set(starts: np.ndarray, neighbours: np.ndarray, order: np.ndarray, chosen: np.ndarray) -> None:
+    """Choose, in `order`, each unit that has no chosen neighbour."""
+    for unit in order:
+        free = True
+        for other in neighbours[starts[unit] : starts[unit + 1]]:
+            free &= not chosen[other]
+        chosen[unit] = free
