@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from boltzsim.learning.comparison import compare as compare
     from boltzsim.learning.comparison import fit_matched as fit_matched
     from boltzsim.learning.fitting import fit as fit
-    from boltzsim.learning.likelihood import kl_divergence as kl_divergence
+    from boltzsim.learning.divergence import kl_divergence as kl_divergence
     from boltzsim.learning.likelihood import log_likelihood as log_likelihood
     from boltzsim.models import DBN as DBN
     from boltzsim.models import RBM as RBM
@@ -48,8 +48,9 @@ _EXPORTS = {
     "io.formats": ["read_model", "write_model"],
     "io.store": ["load", "save"],
     "learning.comparison": ["compare", "fit_matched"],
+    "learning.divergence": ["kl_divergence"],
     "learning.fitting": ["fit"],
-    "learning.likelihood": ["kl_divergence", "log_likelihood"],
+    "learning.likelihood": ["log_likelihood"],
     "models": ["DBN", "RBM", "BoltzmannMachine", "Hopfield", "Ising"],
     "plots": ["plot"],
     "samplers.annealing": ["ais"],

@@ -50,6 +50,17 @@ LONG_NAMES = {
     "row_sem": "standard error of the mean over rows",
     "is_bound": "whether the likelihood is only a lower bound",
     "kl": "KL divergence",
+    "likelihood_difference": "mean log-likelihood minus the first model's",
+    "n_parameters": "number of couplings and biases",
+    "update": "updates made",
+    "pseudo_likelihood": "log pseudo-likelihood per training row",
+    "train_log_likelihood": "log-likelihood per training row",
+    "validation_log_likelihood": "log-likelihood per validation row",
+    "trained_layer": "layer under training",
+    "l1": "L1 penalty on the couplings",
+    "l2": "L2 penalty on the couplings",
+    "best_update": "update whose model was kept",
+    "moment_gap": "largest difference between a moment of the data and the model's",
 }
 
 Variables = Mapping[str, tuple[tuple[str, ...], Any]]

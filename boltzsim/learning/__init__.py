@@ -1,0 +1,1 @@
+"""Training, likelihoods and comparisons of models."""

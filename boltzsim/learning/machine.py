@@ -1,0 +1,91 @@
+"""The parameters under training, in one shape for both kinds of model. Training always works at kT = 1."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from boltzsim.models import RBM, BoltzmannMachine
+from boltzsim.models.parameters import Labels
+
+
+class Moments(NamedTuple):
+    """Mean products and means of 0/1 units, shaped as a machine's weights and biases; or differences of them."""
+
+    pairs: np.ndarray
+    means: np.ndarray
+
+    def plus(self, other: "Moments", times: float = 1.0) -> "Moments":
+        return Moments(self.pairs + times * other.pairs, self.means + times * other.means)
+
+    def worst(self) -> float:
+        return float(max(np.abs(self.pairs).max(initial=0), np.abs(self.means).max()))
+
+
+class Machine(NamedTuple):
+    """`weights` joins the `left` units to the `right` ones: visible to hidden if `restricted`, else all to all."""
+
+    weights: np.ndarray
+    biases: np.ndarray
+    n_visible: int
+    restricted: bool
+
+    @classmethod
+    def blank(cls, n_visible: int, n_hidden: int, restricted: bool) -> "Machine":
+        n_units = n_visible + n_hidden
+        shape = (n_visible, n_hidden) if restricted else (n_units, n_units)
+        return cls(np.zeros(shape), np.zeros(n_units), n_visible, restricted)
+
+    @classmethod
+    def of(cls, model: RBM | BoltzmannMachine, kT: float) -> "Machine":
+        if isinstance(model, RBM):
+            biases = np.concatenate([model.visible_bias, model.hidden_bias])
+            return cls(np.ascontiguousarray(model.weights.T) / kT, biases / kT, model.n_visible, True)
+        weights = model.weights.toarray() if sp.issparse(model.weights) else model.weights
+        return cls(weights / kT, model.biases / kT, model.n_visible, False)
+
+    def model(self, kT: float = 1.0, labels: Labels = None) -> RBM | BoltzmannMachine:
+        """The model that has this distribution at `kT`."""
+        weights, biases = kT * self.weights, kT * self.biases
+        if self.restricted:
+            return RBM(weights.T, biases[self.left], biases[self.right], labels=labels)
+        return BoltzmannMachine(weights, biases, self.n_visible, labels=labels)
+
+    @property
+    def n_units(self) -> int:
+        return len(self.biases)
+
+    @property
+    def n_hidden(self) -> int:
+        return self.n_units - self.n_visible
+
+    @property
+    def left(self) -> slice:
+        return slice(0, len(self.weights))
+
+    @property
+    def right(self) -> slice:
+        return slice(self.n_visible if self.restricted else 0, None)
+
+    @property
+    def share(self) -> float:
+        """How much of a coupling each entry of `weights` is: a symmetric matrix lists every pair twice."""
+        return 1.0 if self.restricted else 0.5
+
+    @property
+    def n_parameters(self) -> int:
+        return count_parameters(self.n_visible, self.n_hidden, self.restricted)
+
+    def inputs(self, states: np.ndarray) -> np.ndarray:
+        """What each unit gets from the others, for one value of each unit."""
+        if self.restricted:
+            return np.concatenate([self.weights @ states[self.right], states[self.left] @ self.weights])
+        return self.weights @ states
+
+    def penalty(self, l1: float, l2: float) -> float:
+        return self.share * float(l1 * np.abs(self.weights).sum() + l2 / 2 * np.square(self.weights).sum())
+
+
+def count_parameters(n_visible: int, n_hidden: int, restricted: bool) -> int:
+    n_units = n_visible + n_hidden
+    return n_units + (n_visible * n_hidden if restricted else n_units * (n_units - 1) // 2)

@@ -1,0 +1,150 @@
+"""Data as training sees it: distinct rows with weights, so that neither their order nor repeats matter."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from boltzsim.arguments import real_array
+from boltzsim.errors import InputError
+from boltzsim.learning.marginals import TERMS_AT_ONCE
+from boltzsim.models import DBN, EnergyModel
+from boltzsim.models.data import binary_rows
+from boltzsim.models.parameters import Labels
+
+# Fewer rows cannot tell one penalty from another. They are taken for a list of patterns to learn.
+_MOST_PATTERNS = 32
+_FEWEST_REDRAWN, _MOST_REDRAWN = 2**10, 2**17
+
+
+def visible_labels(model: EnergyModel | DBN) -> Labels:
+    labels = model.rbms[0].labels if isinstance(model, DBN) else model.labels
+    return None if labels is None else labels[: model.n_visible]
+
+
+def matching_rows(data: Any, n_visible: int, labels: Labels, name: str = "data") -> np.ndarray:
+    """Checked 0/1 rows for `n_visible` units. Where both sides have names, columns are matched by name."""
+    rows, columns = binary_rows(data, name)
+    if rows.shape[1] != n_visible:
+        hint = "; transpose it, so that each row is one observation" if len(rows) == n_visible else ""
+        raise InputError(f"{name} has {rows.shape[1]} columns, but the model has {n_visible} visible units{hint}")
+    return rows[:, column_order(columns, labels, name)]
+
+
+def column_order(columns: Labels, labels: Labels, name: str) -> list[int] | slice:
+    """Where each of `labels` is among `columns`."""
+    if labels is None or columns is None or labels == columns:
+        return slice(None)
+    place = {str(column): k for k, column in enumerate(columns)}
+    if missing := [label for label in labels if str(label) not in place]:
+        raise InputError(
+            f"{name} has nothing named {missing[0]!r}, which is a visible unit of the model; rename its columns, "
+            "or leave the names off to match by position"
+        )
+    return [place[str(label)] for label in labels]
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct 0/1 rows in a fixed order, and which of them each row is."""
+    packed = np.ascontiguousarray(np.packbits(rows, axis=1))
+    _, first, inverse = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    return rows[first], inverse
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Distinct 0/1 `rows`, the number of times each was seen, and `weights` that add up to 1.
+
+    `is_sample` is False for data that are themselves the distribution to learn: a short list of patterns, or every
+    state with its probability.
+    """
+
+    rows: np.ndarray
+    counts: np.ndarray
+    weights: np.ndarray
+    is_sample: bool = True
+
+    @classmethod
+    def of(cls, rows: np.ndarray, sample_weight: Any = None) -> "Observations":
+        """Whole weights count as repeats of their row; others weigh one observation each."""
+        given = np.ones(len(rows)) if sample_weight is None else _checked_weights(sample_weight, len(rows))
+        are_counts = bool((given == np.round(given)).all() and given.max() < 2**53 / len(rows))
+        distinct, inverse = distinct_rows(rows)
+        counts = np.bincount(inverse, given if are_counts else given > 0).astype(np.int64)
+        weights = np.bincount(inverse, given if are_counts else given / given.max())
+        lists_all_states = not are_counts and len(rows) == len(distinct) == 2 ** rows.shape[1]
+        is_sample = not lists_all_states and counts.sum() > _MOST_PATTERNS
+        return cls._kept(distinct, counts, weights, bool(is_sample))
+
+    @classmethod
+    def _kept(cls, rows: np.ndarray, counts: np.ndarray, weights: np.ndarray, is_sample: bool = True) -> "Observations":
+        seen = slice(None) if weights.all() else weights > 0
+        return cls(rows[seen], counts[seen], weights[seen] / weights.sum(), is_sample)
+
+    @cached_property
+    def size(self) -> float:
+        """The effective number of independent observations."""
+        return float(1 / (self.weights**2 / self.counts).sum()) if self.is_sample else np.inf
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return sum((weights @ rows for rows, weights in self.blocks()), np.zeros(self.rows.shape[1]))
+
+    @cached_property
+    def products(self) -> np.ndarray:
+        """The mean product of each two columns, with the means on the diagonal."""
+        total = sum(rows.T @ (weights[:, None] * rows) for rows, weights in self.blocks())
+        return (total + np.transpose(total)) / 2
+
+    @cached_property
+    def constant_columns(self) -> np.ndarray:
+        return np.flatnonzero(self.rows.min(axis=0) == self.rows.max(axis=0))
+
+    def blocks(self, terms: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Float rows with their weights, in blocks that stay in cache when each row takes `terms` more numbers."""
+        step = max(1, TERMS_AT_ONCE // (min(self.rows.shape[1], 256) + terms))
+        for start in range(0, len(self.rows), step):
+            yield self.rows[start : start + step].astype(np.float64), self.weights[start : start + step]
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """The indices of `n` rows in random order, each as near to its expected number of times as can be."""
+        ends = np.cumsum(self.weights)
+        drawn = np.searchsorted(ends, (np.arange(n) + rng.random()) * (ends[-1] / n), side="right")
+        return rng.permutation(np.minimum(drawn, len(ends) - 1))
+
+    def split(self, share: float, rng: np.random.Generator) -> tuple["Observations", "Observations"]:
+        """The rest of the observations, and a random `share` of them."""
+        held = np.zeros_like(self.counts)
+        while not 0 < held.sum() < self.counts.sum():
+            held = rng.binomial(self.counts, share)
+        rest = self.counts - held
+        each = self.weights / self.counts
+        return self._kept(self.rows, rest, rest * each), self._kept(self.rows, held, held * each)
+
+    def redrawn(self, draw: Callable[[np.ndarray], np.ndarray]) -> "Observations":
+        """What a random function of rows makes of each observation."""
+        wanted = (
+            self.counts * min(1, _MOST_REDRAWN / self.counts.sum())
+            if self.is_sample
+            else self.weights * _FEWEST_REDRAWN
+        )
+        copies = np.ceil(wanted).astype(np.intp)
+        sources = np.arange(len(copies)).repeat(copies)
+        drawn = np.concatenate([draw(self.rows[part]) for part in np.array_split(sources, len(sources) // 1024 + 1)])
+        rows, inverse = distinct_rows(drawn)
+        return self._kept(
+            rows, np.bincount(inverse), np.bincount(inverse, (self.weights / copies)[sources]), self.is_sample
+        )
+
+
+def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    weights = real_array(sample_weight, "sample_weight")
+    if weights.shape != (n_rows,):
+        raise InputError(f"sample_weight must have shape ({n_rows},), one entry for each row, not {weights.shape}")
+    if weights.min() < 0:
+        raise InputError(f"sample_weight must be 0 or more, but that of row {weights.argmin()} is {weights.min():g}")
+    if not weights.any():
+        raise InputError("sample_weight is 0 for every row")
+    return weights

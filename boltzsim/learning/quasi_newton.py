@@ -1,0 +1,130 @@
+"""L-BFGS for exact gradients, orthant-wise under L1 (Andrew and Gao 2007).
+
+SciPy's cannot hand over its state between two iterations, which a checkpoint needs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from boltzsim.learning.machine import Machine
+from boltzsim.learning.objectives import Objective
+from boltzsim.learning.settings import Settings
+
+_MEMORY = 12
+_TRIES = 25
+_LONGEST_MOVE = 5.0
+_LEAST_VARIANCE = 0.02
+
+
+class _Point(NamedTuple):
+    parameters: np.ndarray
+    loss: float
+    smooth: np.ndarray  # the gradient without L1
+    slope: np.ndarray  # the steepest one with it
+
+
+class QuasiNewton:
+    """Works on one vector: each coupling once, then the biases of the centred units."""
+
+    def __init__(
+        self, start: Machine, objective: Objective, visible_means: np.ndarray, settings: Settings, tolerance: float
+    ) -> None:
+        self._start, self._objective, self._tolerance = start, objective, tolerance
+        means = np.append(visible_means, np.full(start.n_hidden, 0.5))
+        self._centres = means * settings.centered
+        everywhere = np.ones(start.weights.shape, bool)
+        self._coupled = everywhere if start.restricted else np.triu(everywhere, 1)
+        variances = np.maximum(means * (1 - means), _LEAST_VARIANCE)
+        self._scales = 1 / self._vector(np.outer(variances[start.left], variances[start.right]), variances)
+        couplings = self._vector(np.ones(start.weights.shape), np.zeros(start.n_units))
+        self._l1, self._l2 = settings.l1 * couplings, settings.l2 * couplings
+        self._sparse = settings.l1 > 0
+        self._moves, self._turns = np.zeros((2, 0, len(couplings)))
+        self._point = self._at(self._vector(start.weights, start.biases + start.inputs(self._centres)))
+
+    def _vector(self, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        return np.concatenate([weights[self._coupled], biases])
+
+    def _machine(self, parameters: np.ndarray) -> Machine:
+        start = self._start
+        weights = np.zeros_like(start.weights)
+        weights[self._coupled] = parameters[: -start.n_units]
+        machine = start._replace(weights=weights if start.restricted else weights + weights.T)
+        return machine._replace(biases=parameters[-start.n_units :] - machine.inputs(self._centres))
+
+    def _at(self, parameters: np.ndarray) -> _Point:
+        value, (pairs, means) = self._objective(self._machine(parameters))
+        left, right, centres = self._start.left, self._start.right, self._centres
+        centred = pairs - centres[left, None] * means[right] - means[left, None] * centres[right]
+        slope = smooth = self._l2 * parameters - self._vector(centred, means)
+        loss = self._l2 @ parameters**2 / 2 - value
+        if self._sparse:
+            loss += self._l1 @ np.abs(parameters)
+            at_zero = smooth - np.clip(smooth, -self._l1, self._l1)
+            slope = np.where(parameters == 0, at_zero, smooth + self._l1 * np.sign(parameters))
+        return _Point(parameters, loss, smooth, slope)
+
+    def _direction(self) -> np.ndarray:
+        direction, moves, turns = -self._point.slope, self._moves, self._turns
+        if not len(moves):
+            return 0.1 * self._scales * direction
+        curvatures, shares = np.einsum("ij,ij->i", moves, turns), np.empty(len(moves))
+        for k in reversed(range(len(moves))):
+            shares[k] = moves[k] @ direction / curvatures[k]
+            direction -= shares[k] * turns[k]
+        direction *= self._scales * (curvatures[-1] / (self._scales @ turns[-1] ** 2))
+        for k in range(len(moves)):
+            direction += (shares[k] - turns[k] @ direction / curvatures[k]) * moves[k]
+        return direction
+
+    def _search(self, direction: np.ndarray) -> _Point | None:
+        """A point along `direction` that is lower and, unless L1 bends the way, on a gentler slope."""
+        here, best = self._point, None
+        orthant = np.where(here.parameters == 0, -np.sign(here.slope), np.sign(here.parameters))
+        low, high, longest = 0.0, np.inf, _LONGEST_MOVE / np.abs(direction).max()
+        length = min(1.0, longest)
+        for _ in range(_TRIES):
+            parameters = here.parameters + length * direction
+            if self._sparse:
+                parameters[(self._l1 > 0) & (parameters * orthant <= 0)] = 0
+            there = self._at(parameters)
+            if there.loss < here.loss + min(0, 1e-4 * here.slope @ (parameters - here.parameters)):
+                best, low = there, length
+                if self._sparse or length == longest or there.slope @ direction >= 0.9 * here.slope @ direction:
+                    break
+            else:
+                high = length
+            length = min(3 * length, longest) if high == np.inf else (low + high) / 2
+        return best
+
+    @property
+    def residual(self) -> float:
+        """The largest derivative of the penalised objective."""
+        return float(np.abs(self._point.slope).max())
+
+    def update(self, done: int) -> bool:
+        """Make one iteration. False if there is nothing left to gain."""
+        if self.residual < self._tolerance:
+            return False
+        here, there = self._point, self._search(self._direction())
+        if there is None and len(self._moves):
+            self._moves, self._turns = self._moves[:0], self._turns[:0]
+            there = self._search(self._direction())
+        if there is None:
+            return False
+        move, turn = there.parameters - here.parameters, there.smooth - here.smooth
+        if move @ turn > 0:
+            self._moves = np.concatenate([self._moves[1 - _MEMORY :], [move]])
+            self._turns = np.concatenate([self._turns[1 - _MEMORY :], [turn]])
+        self._point = there
+        return True
+
+    def machine(self) -> Machine:
+        return self._machine(self._point.parameters)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {"parameters": self._point.parameters, "moves": self._moves, "turns": self._turns}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        self._point, self._moves, self._turns = self._at(arrays["parameters"]), arrays["moves"], arrays["turns"]

@@ -1,0 +1,110 @@
+"""The convergence report: how far the trained model's moments are from the data's, and what that means."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from boltzsim.learning import objectives
+from boltzsim.learning.descent import Descent
+from boltzsim.learning.gradients import sampled_gradient
+from boltzsim.learning.machine import Machine, Moments
+from boltzsim.learning.observations import Observations
+from boltzsim.learning.selection import missing_patterns
+from boltzsim.learning.settings import SAMPLED_METHODS, Settings, chain_method
+from boltzsim.learning.training import TRAIN, UPDATE, Run, Task
+from boltzsim.models.parameters import Labels
+from boltzsim.runtime import Workers
+
+_EXACT_SECONDS = 1.0
+_EXACT_TOLERANCE, _SAMPLED_TOLERANCE = 1e-3, 1e-2
+_WORDS = {(1, 1): "on together", (0, 0): "off together", (1, 0): "on and off", (0, 1): "off and on"}
+
+
+class Report(NamedTuple):
+    method_used: str
+    l1: float
+    l2: float
+    best_update: int
+    moment_gap: float
+    converged: bool
+    reason: str
+
+
+def measure_gaps(
+    machine: Machine, data: Observations, settings: Settings, rng: np.random.Generator, workers: Workers
+) -> tuple[Moments, float]:
+    """The data's moments minus the model's, and about the largest error in one of them."""
+    if objectives.exact_seconds(machine, len(data.rows)) <= _EXACT_SECONDS:
+        return objectives.likelihood(data, workers)(machine)[1], 0.0
+    settings = replace(settings, method="tempering" if settings.method == "tempering" else chain_method(machine))
+    descent = Descent(machine, data.means, settings, workers)
+    gradient, length = (
+        sampled_gradient(descent, data, settings, rng, workers),
+        int(np.clip(settings.updates / 20, 10, 300)),
+    )
+    thirds = [Moments(np.zeros_like(machine.weights), np.zeros_like(machine.biases))] * 3
+    for done in range(3 * length):
+        gradient.measure(done)
+        thirds[done // length] = thirds[done // length].plus(descent.gaps(), 1 / (2 * length))
+    _, first, second = thirds
+    return first.plus(second), first.plus(second, -1).worst()
+
+
+def _residual(gaps: Moments, machine: Machine, settings: Settings, constant: np.ndarray) -> float:
+    """The largest derivative of the penalised objective, leaving out the units of constant columns."""
+    pairs, means = gaps.pairs - settings.l2 * machine.weights, gaps.means.copy()
+    pairs -= np.where(
+        machine.weights, settings.l1 * np.sign(machine.weights), np.clip(pairs, -settings.l1, settings.l1)
+    )
+    pairs[constant] = means[constant] = 0
+    if not machine.restricted:
+        pairs[:, constant] = 0
+    return Moments(pairs, means).worst()
+
+
+def infinite_couplings(task: Task, labels: Labels) -> str:
+    """Words for the pairs whose maximum-likelihood coupling does not exist, if there are any."""
+    if task.shape.restricted or not (missing := missing_patterns(task.data)):
+        return ""
+    i, j, a, b = missing[0]
+    names = labels or range(task.shape.n_visible)
+    others = len({pattern[:2] for pattern in missing}) - 1
+    return (
+        f"units {names[i]!r} and {names[j]!r} are never {_WORDS[a, b]}, so no finite coupling between them fits the data"
+        + (f" (nor for {others:,} more {'pair' if others == 1 else 'pairs'})" if others else "")
+    )
+
+
+def report_on(
+    run: Run, task: Task, settings: Settings, labels: Labels, rng: np.random.Generator, workers: Workers
+) -> Report:
+    data, machine, update = task.data, run.machine, int(run.kept[UPDATE])
+    gaps, noise = measure_gaps(machine, data, settings, rng, workers)
+    slopes, tolerance = gaps, _EXACT_TOLERANCE + noise
+    if settings.method == "pseudolikelihood":
+        slopes, tolerance = objectives.pseudo_likelihood(data)(machine)[1], _EXACT_TOLERANCE
+    elif settings.method in SAMPLED_METHODS:
+        # Two standard errors of the data's own least certain moment.
+        tolerance = max(_SAMPLED_TOLERANCE, data.size**-0.5) + noise
+    residual = _residual(slopes, machine, settings, data.constant_columns)
+    converged, notes = residual <= tolerance, []
+    if update < run.records[-1, UPDATE]:
+        notes.append(f"stopped early: the validation rows scored best at update {update:,}")
+    elif not converged:
+        worse = run.kept[TRAIN] < run.records[0, TRAIN]
+        notes.append(
+            f"the gradient is still {residual:.2g}, over {tolerance:.2g}; "
+            + ("the likelihood fell, so try a smaller learning_rate" if worse else "try more updates")
+            + (', a larger k or method="tempering"' if settings.method in ("cd", "pcd") else "")
+        )
+    if infinite := infinite_couplings(task, labels):
+        penalised = settings.l1 > 0 or settings.l2 > 0
+        converged = converged and penalised
+        notes.append(
+            f"{infinite}: " + ("the penalty sets its size" if penalised else "its size is arbitrary without l2")
+        )
+    if len(constant := data.constant_columns):
+        named = ", ".join(repr(labels[column] if labels else int(column)) for column in constant[:5])
+        notes.append(f"constant columns, which say nothing of their couplings: {named}{', ...' * (len(constant) > 5)}")
+    return Report(settings.method, settings.l1, settings.l2, update, gaps.worst(), converged, "; ".join(notes))
