@@ -29,7 +29,7 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 
 def per_second(work: Callable[[int], object], duration: float = 0.5, start: int = 1) -> float:
-    """Steps a second of `work(steps)`, set-up included, in a call of at least `duration` after a first that compiles."""
+    """Steps a second of `work(steps)`, set-up included, in a call of `duration` or more, after one that compiles."""
     work(start)
     steps = start
     while (taken := seconds(lambda: work(steps))) < duration:  # noqa: B023

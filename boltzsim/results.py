@@ -44,6 +44,9 @@ LONG_NAMES = {
     "rounds": "rounds of sampling",
     "status": "exact, converged, imprecise or failed",
     "reason": "why the value is imprecise or withheld",
+    # Scans
+    "point_seed": "seed given to each point",
+    "point_error": "why a point is missing",
     # Learning
     "log_likelihood": "log-likelihood of each row",
     "mean_log_likelihood": "mean log-likelihood per row",

@@ -1,4 +1,4 @@
-"""Graph colouring. Units of one colour are not coupled, so they can be redrawn together."""
+"""Labels for the units of a graph: colours, within which no units are coupled, and signs that suit the couplings."""
 
 from typing import Any
 
@@ -35,3 +35,31 @@ def _colour_greedily(starts: np.ndarray, neighbours: np.ndarray, colours: np.nda
         while taken_by[colour] == unit:
             colour += 1
         colours[unit] = colour
+
+
+def signs_along_tree(graph: Any) -> np.ndarray:
+    """±1 for each unit, set breadth first to suit the neighbours set before it: a ground state if none is frustrated."""
+    signs, queue = np.zeros(graph.shape[0], np.float32), np.empty(graph.shape[0], np.uint32)
+    arrays = graph.indptr.astype(np.uint32), graph.indices.astype(np.uint32), graph.data
+    _spread_signs(*arrays, signs, queue, np.zeros(len(signs), np.bool_))
+    return signs
+
+
+@kernel
+def _spread_signs(
+    starts: np.ndarray, neighbours: np.ndarray, values: np.ndarray, signs: np.ndarray, queue: np.ndarray, seen: np.ndarray
+) -> None:
+    head = tail = 0
+    for root in range(len(signs)):
+        if not seen[root]:
+            queue[tail], seen[root] = root, True
+            tail += 1
+        while head < tail:
+            unit, local = queue[head], 0.0
+            head += 1
+            for k in range(starts[unit], starts[unit + 1]):
+                local += values[k] * signs[neighbours[k]]
+                if not seen[neighbours[k]]:
+                    queue[tail], seen[neighbours[k]] = neighbours[k], True
+                    tail += 1
+            signs[unit] = -1.0 if local < 0 else 1.0

@@ -91,11 +91,16 @@ def _sweep(kernel: Sparse, block: Block) -> None:
         close_stream(block.streams, group, stream)
 
 
+@helper
+def lane_energies(graph: Sparse, spins: np.ndarray) -> Any:
+    twice = splat(0.0, np.float64, LANES)
+    for site in range(np.uint64(FIRST_SITE), np.uint64(len(graph.fields))):
+        doubled_field = local_field(graph, spins, site) + graph.fields[site]
+        twice -= convert(doubled_field * lane_spins(spins, site * np.uint64(LANES)), np.float64)
+    return 0.5 * twice
+
+
 @implements(refresh, Sparse)
 def _refresh(kernel: Sparse, block: Block) -> None:
     for group in range(len(block.spins)):
-        spins, twice = block.spins[group], splat(0.0, np.float64, LANES)
-        for site in range(np.uint64(FIRST_SITE), np.uint64(len(kernel.fields))):
-            doubled_field = local_field(kernel, spins, site) + kernel.fields[site]
-            twice -= convert(doubled_field * lane_spins(spins, site * np.uint64(LANES)), np.float64)
-        store(block.energy, group * LANES, 0.5 * twice)
+        store(block.energy, group * LANES, lane_energies(kernel, block.spins[group]))

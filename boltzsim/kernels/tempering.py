@@ -21,11 +21,13 @@ class Rungs(NamedTuple):
 
 
 class Record(NamedTuple):
-    """What to keep of each draw. The series are (kept rung, ladder, draw); one with no draws is not recorded."""
+    """What to keep of each draw. The series are (rung, ladder, draw); one with no draws is not recorded."""
 
-    rungs: np.ndarray  # int64
+    rungs: np.ndarray  # int64: those of `energy` and `alignment`
+    watched: np.ndarray  # int64: those of `spin_sum` and `state`
     first_sweep: int  # draw d follows sweep number first_sweep + d * thin, counted from 0
     thin: int
+    state_thin: int  # one state is kept for this many draws, the last
     energy: np.ndarray  # float64
     alignment: np.ndarray  # float64
     spin_sum: np.ndarray  # float64
@@ -78,6 +80,7 @@ def _swap(block: Block, rungs: Rungs, parity: int) -> None:
 def _keep(block: Block, rungs: Rungs, record: Record, first_ladder: int, sums: np.ndarray, draw: int) -> None:
     if record.spin_sum.shape[2]:
         sum_spins(block, record.counted, sums)
+    state = draw // record.state_thin if record.state.shape[2] and (draw + 1) % record.state_thin == 0 else -1
     for ladder in range(len(rungs.holder)):
         row = first_ladder + ladder
         for slot in range(len(record.rungs)):
@@ -85,10 +88,12 @@ def _keep(block: Block, rungs: Rungs, record: Record, first_ladder: int, sums: n
             record.energy[slot, row, draw] = block.energy[replica]
             if record.alignment.shape[2]:
                 record.alignment[slot, row, draw] = block.alignment[replica]
+        for slot in range(len(record.watched)):
+            replica = rungs.holder[ladder, record.watched[slot]]
             if record.spin_sum.shape[2]:
                 record.spin_sum[slot, row, draw] = sums[replica]
-            if record.state.shape[2]:
-                copy_state(block, replica, record.sites, record.low, record.state[slot, row, draw])
+            if state >= 0:
+                copy_state(block, replica, record.sites, record.low, record.state[slot, row, state])
 
 
 @kernel

@@ -12,8 +12,6 @@ from boltzsim.limits import require_memory
 from boltzsim.runtime import Workers
 from boltzsim.samplers.system import System
 
-CYCLES_PER_SECOND = 3e9
-
 # Python regains control about this often, for Ctrl-C, progress, deadlines and checkpoints.
 _SLICE_SECONDS = 0.08
 
@@ -60,7 +58,7 @@ class Chains:
         costs = system.costs(replicas, cluster=cluster, pulled=reference is not None)
         name = min(costs, key=costs.__getitem__)
         self.layout = layout = system.layout(name)
-        self.sweep_seconds = (costs[name] + 10 * replicas) / CYCLES_PER_SECOND
+        self.sweep_seconds = system.sweep_seconds(replicas, cluster=cluster, pulled=reference is not None)
         per_replica = layout.n_sites * (7 if layout.keeps_inputs else 3) + 400
         require_memory(replicas * per_replica, f"{replicas:,} replicas of {system.n_units:,} units", "use fewer chains")
 
@@ -133,7 +131,7 @@ class Chains:
         self.start_from(independent_spins(rng, self.replicas, len(self.system.free), self.reference))
 
     def spins(self, replicas: np.ndarray | None = None) -> np.ndarray:
-        """The ±1 states, clamped units included, of all replicas or of the given ones, which follow the blocks' order."""
+        """The ±1 states, clamped units included, of all replicas or of some, given team by team."""
         replicas = np.arange(self.replicas) if replicas is None else replicas
         states = np.empty((len(replicas), self.system.n_units), np.int8)
         owners = np.searchsorted([span.stop for span in self.spans], replicas, side="right")

@@ -50,7 +50,8 @@ class Ladders:
         shape = (len(seeds), self.n_rungs)
         holder = aligned(np.arange(len(seeds) * self.n_rungs).reshape(shape), np.int32)
         tallies = aligned_zeros(shape, np.float64), aligned_zeros(shape, np.int64), aligned_zeros(len(seeds), np.int64)
-        return Rungs(holder, aligned(seeds), *tallies, *aligned_zeros((2, holder.size), np.int32))
+        deepest = aligned(np.where(holder.ravel() % self.n_rungs, -1, 0), np.int32)
+        return Rungs(holder, aligned(seeds), *tallies, deepest, aligned_zeros(holder.size, np.int32))
 
     def forget(self) -> None:
         """Start the tallies of swaps and trips afresh."""
@@ -58,7 +59,6 @@ class Ladders:
         for rungs in self._rungs:
             rungs.rejections[...] = rungs.arrivals[...] = rungs.round_trips[...] = 0
             rungs.highest[rungs.holder] = np.arange(self.n_rungs)
-            rungs.deepest[...] = np.where(rungs.highest == 0, 0, -1)
 
     def start_from(self, states: np.ndarray, betas: np.ndarray) -> None:
         """Start each rung from the nearest of `betas`, whose ±1 states are (beta, ladder, unit)."""
@@ -87,30 +87,34 @@ class Ladders:
 
     def record(
         self,
-        rungs: Any,
+        watched: Any,
         draws: int,
         thin: int = 1,
         *,
+        all_energies: bool = False,
         magnetization: bool = False,
-        states: bool = False,
+        states: int = 0,
         low: int = -1,
     ) -> Record:
-        """Empty series for `draws` draws, the first of them `thin` sweeps from now."""
+        """Empty series for `draws` draws at the `watched` rungs, the first of them `thin` sweeps from now.
 
-        def series(wanted: bool, *tail: int, dtype: Any = np.float64) -> np.ndarray:
-            return np.empty((len(rungs), self.n_ladders, draws * wanted, *tail), dtype)
-
+        `states` states are kept, evenly spread; it must divide `draws`.
+        """
+        watched = np.array(watched, np.int64)
+        rungs = np.arange(self.n_rungs) if all_energies else watched
         return Record(
-            np.array(rungs, np.int64),
-            self.done + thin - 1,
-            thin,
-            series(True),
-            series(self.chains.reference is not None),
-            series(magnetization),
-            series(states, self.system.n_units, dtype=np.int8),
-            low,
-            self.chains.sites,
-            self._counted,
+            rungs,
+            watched,
+            first_sweep=self.done + thin - 1,
+            thin=thin,
+            state_thin=draws // states if states else 1,
+            energy=np.empty((len(rungs), self.n_ladders, draws)),
+            alignment=np.empty((len(rungs), self.n_ladders, draws * (self.chains.reference is not None))),
+            spin_sum=np.empty((len(watched), self.n_ladders, draws * magnetization)),
+            state=np.empty((len(watched), self.n_ladders, states, self.system.n_units), np.int8),
+            low=low,
+            sites=self.chains.sites,
+            counted=self._counted,
         )
 
     def run(self, sweeps: int, record: Record | None = None, between: Callable[[], Any] = lambda: None) -> None:

@@ -64,7 +64,7 @@ class Series:
         batch = max(min(BATCH_BYTES // self._draw_bytes, in_a_second), 1)
         while self.filled < draws:
             size = min(batch, draws - self.filled, batch if self.filled else first_batch_size(chains))
-            record = ladders.record(rungs, size, self.thin, magnetization=True, states=True, low=self.low)
+            record = ladders.record(rungs, size, self.thin, magnetization=True, states=size, low=self.low)
             # A checkpoint inside a batch would lose its states, so `between` waits for the end of it.
             ladders.run(size * self.thin, record)
             self._take(record, slice(self.filled, self.filled + size))

@@ -56,7 +56,7 @@ class Spacing:
         return np.interp(betas, self.betas, self.lengths)
 
     def spread(self, stops: np.ndarray, steps: int) -> np.ndarray:
-        """Betas from 0 that pass through the rising, positive `stops` in `steps` steps, or one for each stop if more."""
+        """Betas from 0 that pass through the rising, positive `stops` in `steps` steps, at least one for each."""
         lengths = self.at(np.concatenate([[0], stops]))
         spare, gaps = max(steps - len(stops), 0), np.diff(lengths)
         # Each stretch gets one step, and the rest go where one step is too long.

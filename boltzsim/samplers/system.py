@@ -11,13 +11,15 @@ from boltzsim.errors import InputError
 from boltzsim.kernels.banded import LARGEST_WHOLE_FIELD, Bands
 from boltzsim.kernels.chains import Layout
 from boltzsim.kernels.clusters import cluster_cycles, clustered_layout
-from boltzsim.kernels.colouring import colours_of
+from boltzsim.kernels.colouring import colours_of, signs_along_tree
 from boltzsim.kernels.flips import bipartite_cycles, bipartite_layout, dense_cycles, dense_layout
 from boltzsim.kernels.sparse import sparse_cycles, sparse_layout
 from boltzsim.models import EnergyModel, require_energy_model
 
 # Past this mean number of neighbours a graph is no lattice, and its bands are not looked for.
 _LATTICE_DEGREE = 32
+
+_CYCLES_PER_SECOND = 3e9
 
 
 class System:
@@ -28,15 +30,10 @@ class System:
 
     def __init__(self, model: EnergyModel, held: np.ndarray | None = None) -> None:
         """`held` is ±1 for each clamped unit and 0 for each free one."""
-        ising = model.to_ising()
         self.n_units, self.n_visible = model.n_units, model.n_visible
         self.held = np.zeros(model.n_units, np.int8) if held is None else held
         self.free = np.flatnonzero(self.held == 0)
-        graph, fields, self.offset = ising.graph, ising.fields, ising.offset
-        if self.held.any():
-            from_held = graph @ self.held
-            self.offset -= float(np.sum(self.held * (fields + from_held / 2)))
-            graph, fields = graph[self.free][:, self.free], (fields + from_held)[self.free]
+        graph, fields, self.offset = free_parameters(model, self.held)
         self.scale, self.whole = _unit_of(graph, fields)
         self.graph = sp.csr_array(
             ((graph.data / self.scale).astype(np.float32), graph.indices, graph.indptr), graph.shape
@@ -76,6 +73,13 @@ class System:
         return float(np.square(self.graph.data).sum(dtype=np.float64)) / 2, float(np.square(self.fields).sum())
 
     @cached_property
+    def frustration(self) -> float:
+        """The share of the couplings, by size, that are unsatisfied when a spanning tree's are all satisfied."""
+        signs = signs_along_tree(self.graph)
+        sizes = abs(self.graph.data).sum(dtype=np.float64)
+        return float(1 - np.sum(signs * (self.graph @ signs), dtype=np.float64) / sizes) / 2
+
+    @cached_property
     def colours(self) -> np.ndarray:
         return colours_of(self.graph)
 
@@ -102,6 +106,10 @@ class System:
                 costs["bipartite"] = bipartite_cycles(n - second, second, replicas)
         return costs
 
+    def sweep_seconds(self, replicas: int, *, cluster: bool = False, pulled: bool = False) -> float:
+        """Estimated seconds of one core for a sweep of all replicas, by the best kernel."""
+        return (min(self.costs(replicas, cluster=cluster, pulled=pulled).values()) + 10 * replicas) / _CYCLES_PER_SECOND
+
     def layout(self, name: str) -> Layout:
         if name not in self._layouts:
             self._layouts[name] = self._build(name)
@@ -118,6 +126,16 @@ class System:
             second = self.colours == 1
             return bipartite_layout(self.graph[~second][:, second].toarray(), self.fields, second)
         return self._bands.layout(self.fields, whole=name == "whole")
+
+
+def free_parameters(model: EnergyModel, held: np.ndarray) -> tuple[Any, np.ndarray, float]:
+    """The Ising couplings, fields and offset of the units that are not `held`."""
+    ising = model.to_ising()
+    if not held.any():
+        return ising.graph, ising.fields, ising.offset
+    free, from_held = np.flatnonzero(held == 0), ising.graph @ held
+    offset = ising.offset - float(np.sum(held * (ising.fields + from_held / 2)))
+    return ising.graph[free][:, free], (ising.fields + from_held)[free], offset
 
 
 def _unit_of(graph: Any, fields: np.ndarray) -> tuple[float, bool]:
