@@ -1,6 +1,6 @@
 """What the two enumerating solvers share: they list the states of some outer spins, and sum a block for each."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
@@ -61,7 +61,7 @@ class Tally(NamedTuple):
         )
 
 
-class BlockSum(Solver):
+class BlockSum(Solver, ABC):
     """Subclasses work on the spins in the order `_units`, and on batches of numbered outer states."""
 
     _units: np.ndarray

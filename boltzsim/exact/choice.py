@@ -13,12 +13,15 @@ from boltzsim.exact.ordering import MAX_WIDTH, find_order, greedy_order, search_
 from boltzsim.exact.parts import Parts
 from boltzsim.exact.solver import Problem, Request, Solver, TooCostly
 from boltzsim.exact.torus import Torus, torus_shape
+from boltzsim.exact.unfrustrated import Unfrustrated, satisfying_spins
 from boltzsim.limits import memory_limit
 from boltzsim.models.base import EnergyModel
 
 _TASKS = {"log_z": "ln Z", "moments": "averages", "sample": "samples", "ground": "ground state"}
 _ALWAYS_ENUMERATED = 18
 _MAX_LISTED = 60
+_A_DAY = 86_400.0
+_HOPELESS_SECONDS = 1e15
 # Parts that eliminate within this width are solved together, in one compiled loop.
 _NARROW = 12
 
@@ -31,16 +34,21 @@ def choose(
     *,
     correlations: bool = False,
     n_samples: int = 0,
+    max_beta: float = np.inf,
 ) -> Solver:
     """The best exact solver for `task`: "log_z", "moments", "sample" or "ground".
 
-    Raises `TooCostly` if its estimated time passes `seconds`, or its memory the limit. For "moments", `n_samples` is
-    how many samples at each temperature the caller will draw if some averages are missing.
+    Raises `TooCostly` if its estimated time passes `seconds` (a day, if infinite), or its memory the limit.
+    For "moments", `n_samples` is
+    how many samples at each temperature the caller will draw if some averages are missing. Without `max_beta`, the
+    largest 1 / kT to come, the estimate allows for the slower sums that very cold models need.
     """
     one_of(task, "task", _TASKS)
     ising = model.to_ising()
     problem = Problem(ising.couplings, ising.fields, np.arange(model.n_units) < model.n_visible, ising.offset)
-    request = Request(task, n_temperatures, seconds, correlations, n_samples)
+    request = Request(
+        task, n_temperatures, _A_DAY if seconds == np.inf else seconds, correlations, n_samples, float(max_beta)
+    )
     n, couplings = len(problem), problem.couplings
     if n <= _ALWAYS_ENUMERATED:
         solver: Solver = Enumeration(problem, request)
@@ -60,9 +68,8 @@ def _fits(solver: Solver, request: Request) -> bool:
 def _refusal(solver: Solver, request: Request) -> str:
     if solver.seconds > request.seconds:
         years = solver.seconds / 3.156e7
-        time = "over 1e+100 years" if years > 1e100 else f"about {years:.2g} years"
-        time = f"about {solver.seconds:,.{0 if solver.seconds > 10 else 4}f} s" if years < 1 else time
-        cost = f"{time}, over the time limit of {request.seconds:.3g} s"
+        time = f"{solver.seconds:,.{0 if solver.seconds > 10 else 4}f} s" if years < 1 else f"{years:.2g} years"
+        cost = f"about {time}, over the time limit of {request.seconds:.3g} s"
     else:
         cost = f"{solver.memory / 1e9:,.1f} GB, over the memory limit of {memory_limit() / 1e9:.1f} GB"
     return f"the exact {_TASKS[request.task]} would take {cost} (at best by {solver.name}: {solver.size})"
@@ -86,12 +93,19 @@ def _connected(problem: Problem, request: Request) -> Solver:
         solvers.append(Torus(problem, request, shape))
         if request.task == "log_z" or 2 * shape[0] > MAX_WIDTH:
             return best()
+    if request.task == "ground" and (spins := satisfying_spins(problem)) is not None:
+        return Unfrustrated(problem, spins)
     # Each listed spin accounts for no more couplings than the largest degree.
     if len(problem) <= 2000 or problem.graph.nnz <= 2 * _MAX_LISTED * problem.degrees.max():
         solvers.append(LayerSum(problem, request, find_layer(problem)))
     rival = min(solver.seconds for solver in solvers if solver.complete) / request.n_temperatures
     if rival > 2 * search_seconds(problem) and (order := find_order(problem, rival)):
         solvers.append(Elimination(problem, request, order))
+    elif rival > _HOPELESS_SECONDS and not any(_fits(solver, request) for solver in solvers):
+        raise TooCostly(
+            f"the exact {_TASKS[request.task]} is out of reach: a sum would run over {best().size}, and no order of "
+            f"elimination was found with tables of 2^{MAX_WIDTH} entries or fewer"
+        )
     return best()
 
 

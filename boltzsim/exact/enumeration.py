@@ -17,7 +17,8 @@ from boltzsim.kernels.lanes import aligned, aligned_zeros
 _FLOOR, _TRUSTED = 345.0, 290.0
 # States this far below the likeliest, in nats, add nothing to a block's sum.
 _NEGLIGIBLE = 55.0
-_SECONDS_PER_STATE = {"log_z": 0.2e-9, "sample": 0.2e-9, "ground": 0.15e-9, "moments": 1.2e-9}
+_SECONDS_PER_STATE = {"log_z": 0.3e-9, "sample": 0.3e-9, "ground": 0.15e-9, "moments": 1.2e-9}
+_SECONDS_BY_PRODUCT = 0.1e-9
 
 
 def _factors(energies: np.ndarray, lowest: np.ndarray, beta: float) -> np.ndarray:
@@ -38,7 +39,13 @@ class Enumeration(BlockSum):
         self._n_outer = n - self._n_rows - self._n_columns
         self._cross_factors = (np.nan, np.empty(0))
         self.size = f"2^{n} states"
-        seconds = 3e-4 + power_of_two(n) * _SECONDS_PER_STATE[request.task]
+        per_state = _SECONDS_PER_STATE[request.task]
+        if request.task in ("log_z", "sample") and 24 < n < 64:
+            # Only the cross term can keep a block's best state from the three floors.
+            cross = problem.couplings[: self._n_rows, self._n_rows : n - self._n_outer]
+            if 2 * abs(cross).sum() < _TRUSTED / request.max_beta:
+                per_state = _SECONDS_BY_PRODUCT
+        seconds = 3e-4 + power_of_two(n) * per_state
         self.memory = 2.0**26
         if request.task == "sample":
             blocks = min(request.n_samples, power_of_two(self._n_outer) + request.n_samples / self._sample_batch)

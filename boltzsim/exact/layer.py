@@ -14,8 +14,9 @@ from boltzsim.kernels.layer_sum import STRIP, count_distributions, excitations, 
 
 # Nats by which a running product may grow or shrink before it is rescaled.
 _RANGE = 650.0
-# Seconds for each listed state, and for each spin of the layer in it. ln Z is quicker unless it is very cold.
+# Seconds for each listed state, and for each spin of the layer in it.
 _SECONDS = {"log_z": (15e-9, 0.7e-9), "sample": (15e-9, 0.7e-9), "ground": (8e-9, 0.1e-9), "moments": (40e-9, 2e-9)}
+_SECONDS_BY_PRODUCT = 0.1e-9
 
 
 def find_layer(problem: Problem) -> np.ndarray:
@@ -47,6 +48,11 @@ class LayerSum(BlockSum):
 
         states, repeats = block * power_of_two(self._n_outer), request.n_temperatures
         per_state, per_spin = _SECONDS[request.task]
+        if request.task in ("log_z", "sample") and n_layer:
+            strongest = abs(problem.graph[self._units[: self._n_inner]]).sum(axis=0).max()
+            per_spin = min(
+                per_spin, _SECONDS_BY_PRODUCT * (1 + 8 * request.max_beta * (strongest + 1e-300) / _RANGE) ** 2
+            )
         seconds = 5e-4 + states * (per_state + per_spin * n_layer) + 20e-9 * n_layer * block
         self.memory = 2.0**26 + 64 * n_layer * block
         counting = states * self._n_counted * (0.1e-9 * self._n_counted + 2e-9)

@@ -11,6 +11,7 @@ from boltzsim.kernels.ordering import OUT_OF_ROOM, TIE_BITS, eliminate_greedily,
 MAX_WIDTH = 36
 SECONDS_PER_ENTRY = 3e-9
 
+_MAX_ENTRIES = 2.0**44
 _PROBE_SIZE = 4096
 _RESTARTS = 40
 _SECONDS_FOR_RESTARTS = 0.1
@@ -85,7 +86,7 @@ def find_order(problem: Problem, seconds_to_beat: float = np.inf) -> Order | Non
     # What is too wide in a small patch is too wide as a whole, and is found out far sooner.
     if n > 2 * _PROBE_SIZE and find_order(problem.subset(problem.walk[0][:_PROBE_SIZE])) is None:
         return None
-    best, entries, spent = None, min(2.0**MAX_WIDTH, seconds_to_beat / SECONDS_PER_ENTRY), 0.0
+    best, entries, spent = None, min(_MAX_ENTRIES, seconds_to_beat / SECONDS_PER_ENTRY), 0.0
 
     def attempts() -> Iterator[tuple[np.ndarray | None, np.ndarray | None]]:
         yield from ((tiers, None) for tiers in _sweeps(problem))

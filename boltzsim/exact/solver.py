@@ -1,6 +1,5 @@
 """What every exact solver is given, and what it offers."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -78,6 +77,7 @@ class Request(NamedTuple):
     seconds: float
     correlations: bool = False
     n_samples: int = 0
+    max_beta: float = np.inf
     share_of_extras: float = 1.0
 
     @property
@@ -101,7 +101,7 @@ class Runner(NamedTuple):
             yield from self.workers.map(checked, wave)
 
 
-class Solver(ABC):
+class Solver:
     """One way to solve one problem. `seconds` and `memory` estimate the request it was built for, on one slow core.
 
     `complete` says whether `moments` will hold all that was asked, and `size` describes the work in words.
@@ -152,20 +152,20 @@ class Solver(ABC):
         with serial_blas:
             return self._ground(Runner(workers, deadline))
 
-    @abstractmethod
     def _log_z(self, betas: np.ndarray, run: Runner) -> np.ndarray:
         """Without the offset."""
+        raise NotImplementedError(f"{self.name} gives no sums")
 
-    @abstractmethod
     def _averages(self, betas: np.ndarray, correlations: bool, run: Runner) -> Averages:
         """As `moments`, without the offset, and with "count_up", the distribution of the number of visible spins that
         are up, in place of the magnetization's moments."""
+        raise NotImplementedError(f"{self.name} gives no sums")
 
     def _sample(self, beta: float, n: int, rng: np.random.Generator, run: Runner) -> np.ndarray:
-        raise NotImplementedError(f"the {self.name} gives no states")
+        raise NotImplementedError(f"{self.name} gives no states")
 
     def _ground(self, run: Runner) -> np.ndarray:
-        raise NotImplementedError(f"the {self.name} gives no states")
+        raise NotImplementedError(f"{self.name} gives no states")
 
 
 def stacked(each: Iterable[Averages]) -> Averages:

@@ -35,3 +35,19 @@ def independent_set(starts: np.ndarray, neighbours: np.ndarray, order: np.ndarra
         for other in neighbours[starts[unit] : starts[unit + 1]]:
             free &= not chosen[other]
         chosen[unit] = free
+
+
+@kernel
+def align_in_turn(
+    starts: np.ndarray, neighbours: np.ndarray, couplings: np.ndarray, visits: np.ndarray, spins: np.ndarray
+) -> bool:
+    """Set each of `spins`, which start as 0, to satisfy its bonds to those before it. Returns whether all could."""
+    for unit in visits:
+        wants_up = wants_down = False
+        for k in range(starts[unit], starts[unit + 1]):
+            pull = couplings[k] * spins[neighbours[k]]
+            wants_up, wants_down = wants_up or pull > 0, wants_down or pull < 0
+        if wants_up and wants_down:
+            return False
+        spins[unit] = -1 if wants_down else 1
+    return True

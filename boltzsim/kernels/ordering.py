@@ -134,8 +134,8 @@ def eliminate_greedily(
     """Eliminate by lowest tier, then fewest new edges, then lowest tie. Returns how many went, or `OUT_OF_ROOM`.
 
     Step v removes `units[v]`, whose neighbours then are `scopes[starts[v]:starts[v + 1]]`. `edges` numbers the edges
-    to them, with those of `pairs` first. A unit with over `max_width` neighbours is left, and the search ends once
-    the tables would have `max_entries` in all.
+    to them, with those of `pairs` first. The search ends once the tables would have over `max_entries` in all. A unit
+    with over `max_width` neighbours counts as infinitely many; if that is allowed, it is left and the search goes on.
     """
     for node in range(len(tiers) - 1, 0, -1):
         space.winners[node] = space.winners[2 * node]
@@ -150,7 +150,7 @@ def eliminate_greedily(
             _set_key(space, unit, _key(space.degrees[unit], space.triangles[unit], tiers[unit], ties[unit]))
         unit = np.int64(space.winners[1])
         width = space.degrees[unit]
-        entries += 1 << min(max(width, 0), 62)
+        entries += np.inf if width > max_width else 1 << max(width, 0)
         if space.keys[unit] == _NEVER or entries > max_entries:
             return step
         _set_key(space, unit, _NEVER)

@@ -133,7 +133,7 @@ def test_each_part_gets_its_own_solver():
     [
         (bs.Ising.sherrington_kirkpatrick(45, seed=0), r"about [\d,]+ s, over the time limit of 60 s.*2\^45"),
         (naive.random_rbm(100, 70, np.random.default_rng(0)), r"years.*2\^70"),
-        (bs.Ising.spin_glass((300, 300), seed=0), r"years"),
+        (bs.Ising.spin_glass((300, 300), seed=0), r"2\^90000 states, and no order"),
         (bs.Ising.sherrington_kirkpatrick(2001, seed=0), r"over 2\^60"),
     ],
 )

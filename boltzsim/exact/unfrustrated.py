@@ -1,0 +1,27 @@
+"""A state that satisfies every bond and every field is a ground state, however large the model."""
+
+import numpy as np
+
+from boltzsim.exact.solver import Problem, Runner, Solver
+from boltzsim.kernels.graphs import align_in_turn
+
+
+def satisfying_spins(problem: Problem) -> np.ndarray | None:
+    """Such a state of a connected problem, if it has one."""
+    spins = np.zeros(len(problem), np.int8)
+    if not align_in_turn(*problem.adjacency, problem.graph.data.copy(), problem.walk[0], spins):
+        return None
+    return next((state for state in (spins, -spins) if (state * problem.fields >= 0).all()), None)
+
+
+class Unfrustrated(Solver):
+    name, size = "alignment", "no bond is frustrated"
+    seconds = memory = 0.0
+    can_sample = False
+
+    def __init__(self, problem: Problem, spins: np.ndarray) -> None:
+        super().__init__(problem)
+        self._spins = spins
+
+    def _ground(self, run: Runner) -> np.ndarray:
+        return self._spins
