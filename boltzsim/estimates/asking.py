@@ -30,6 +30,12 @@ class _ShownDeadline(Deadline):
         self.report(self.elapsed / self.limit)
         super().check()
 
+    def share(self, fraction: float) -> "_ShownDeadline":
+        """A deadline for a part of the work, after a share of the time that is left."""
+        part = _ShownDeadline(max(self.remaining, 1e-3) * fraction)
+        part.report = lambda _: self.check()
+        return part
+
 
 @dataclass
 class Asking:
@@ -39,7 +45,7 @@ class Asking:
     plan: Plan
     seed: int
     workers: Workers
-    deadline: Deadline
+    deadline: _ShownDeadline
 
     def exactly(self, solve: Callable[[exact.Solver], T], task: str, n_kT: int, **request: Any) -> T | None:
         """The exact answer if the plan allows one and it fits the time, else None."""
@@ -88,13 +94,13 @@ def checked_starts(model: EnergyModel, starts: Any) -> np.ndarray:
 
 
 def exact_verdicts(n_kT: int) -> dict[str, Any]:
-    return _verdicts([EXACT] * n_kT, [0] * n_kT, [EXACT] * n_kT, [""] * n_kT)
+    return verdicts([EXACT] * n_kT, [0] * n_kT, [EXACT] * n_kT, [""] * n_kT)
 
 
 def sampled_verdicts(answers: list[Answer], shortcomings: list[str]) -> dict[str, Any]:
     """`shortcomings` says, for each kT, how the error misses the tolerance, or is "" if it does not."""
     pairs = list(zip(answers, shortcomings, strict=True))
-    return _verdicts(
+    return verdicts(
         [answer.attempt.method.name for answer in answers],
         [answer.attempt.method.rounds for answer in answers],
         [FAILED if answer.problem else IMPRECISE if short else CONVERGED for answer, short in pairs],
@@ -102,11 +108,17 @@ def sampled_verdicts(answers: list[Answer], shortcomings: list[str]) -> dict[str
     )
 
 
-def _verdicts(*columns: list[Any]) -> dict[str, Any]:
-    return {name: (("kT",), column) for name, column in zip(("method_used", "rounds", "status", "reason"), columns, strict=True)}
+def verdicts(*columns: list[Any]) -> dict[str, Any]:
+    """The variables that say how each estimate was made, from a list for each."""
+    return {
+        name: (("kT",), column)
+        for name, column in zip(("method_used", "rounds", "status", "reason"), columns, strict=True)
+    }
 
 
-def sampled_log_z(question: Question, answers: list[Answer], which: np.ndarray, kT: np.ndarray) -> tuple[np.ndarray, ...]:
+def sampled_log_z(
+    question: Question, answers: list[Answer], which: np.ndarray, kT: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """ln Z, its error and its lower bound at each kT, with the offset. NaN where withheld."""
     value, error = np.full((2, len(answers)), np.nan)
     # Uniform spins have a mean energy of 0, so their entropy is a bound even if there was no time for anything.

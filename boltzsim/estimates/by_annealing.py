@@ -25,8 +25,8 @@ _NEGLIGIBLE = 6
 # Markov's inequality gives each of at most this many rounds its part of a 0.001 chance to break the lower bound.
 _MOST_ROUNDS = 100
 
-# A reference is fitted up to this many steps, while the variance of the log weights is over this.
-_FITTING_STEPS, _FITTING_VARIANCE = 2048, 3.0
+# A reference is fitted this many times at most, while the variance of the log weights is over this.
+_MOST_FITS, _FITTING_VARIANCE = 2, 3.0
 
 
 @dataclass
@@ -52,6 +52,7 @@ class ByAnnealing(Method):
         self.cover = Cover(question)
         self._spacing = Spacing.guess(system, question.stops[-1])
         self._reference: np.ndarray | None = None
+        self._fits_left = _MOST_FITS
         self._steps = 32 + 2 * len(question.stops)
         self._chains = GROUPS * int(np.clip(2**12 / max(len(system.free), 1), 4, 16))
         self._most_chains = max(self._chains, 2**26 // (len(question.stops) * (len(system.free) + 100)))
@@ -84,15 +85,21 @@ class ByAnnealing(Method):
         return _Round(population, steps), Spacing.measured(question.system, betas[marks], distances)
 
     def _fitted_reference(self, latest: _Round) -> np.ndarray | None:
-        """A trained RBM anneals far better from units with its own means than from the uniform distribution."""
+        """A trained RBM anneals far better if its larger layer starts from its own means.
+
+        The other layer stays uniform, and the fits are few, or the reference would narrow onto a single mode.
+        """
         system, starts = self.question.system, self.question.starts
-        hard = latest.variance[0] > _FITTING_VARIANCE and 100 <= latest.steps <= _FITTING_STEPS
-        if not hard or system.symmetric or "bipartite" not in system.costs(self._chains):
+        if self._fits_left == 0 or latest.steps < 100 or latest.variance[0] < _FITTING_VARIANCE or system.symmetric:
             return None
+        sizes = np.bincount(system.colours)
+        if len(sizes) != 2 or system.graph.nnz < sizes.prod():
+            return None
+        self._fits_left -= 1
         spins = latest.population.spins(0, len(system.free))
-        means = spins.sum(axis=0) / (len(spins) + 1)
+        means = spins.sum(axis=0) / (len(spins) + 1) * (system.colours == sizes.argmax())
         if len(starts) >= len(spins):
-            means = np.where(starts.any(axis=0), starts.sum(axis=0) / (len(starts) + 2), means)
+            means = starts.sum(axis=0) / (1.005 * len(starts))
         return np.arctanh(means).astype(np.float32).astype(np.float64)
 
     def _round(self, rng: np.random.Generator) -> Estimate:
@@ -100,7 +107,7 @@ class ByAnnealing(Method):
         self._lower = np.maximum(self._lower, latest.population.log_z()[0] - np.log(1000 * _MOST_ROUNDS))
         if (fitted := self._fitted_reference(latest)) is not None:
             trial, trial_spacing = self._anneal(self._steps, self._chains, fitted, rng)
-            if trial.population.log_weight[0].mean() > latest.population.log_weight[0].mean() + 0.5:
+            if trial.population.log_weight[0].mean() > latest.population.log_weight[0].mean() + 1:
                 latest, spacing, self._reference = trial, trial_spacing, fitted
         effort = Effort(self._spacing.spread(self.question.stops, self._steps), self._chains, self._reference)
         self._spacing, self._history = spacing, [*self._history[1 - _MOST_POOLED :], latest]

@@ -57,7 +57,9 @@ class ByIntegration(OnLadders):
     def _conclude(self, ladders: Ladders, rng: np.random.Generator) -> tuple[Estimate, np.ndarray | None]:
         question, betas, watched = self.question, self._betas, self.watched
         draws = sum(past.draws for past in self._counted)
-        first, second = (np.sum([past.sums[name] for past in self._counted], axis=0) / draws for name in ("energy", "energy2"))
+        first, second = (
+            np.sum([past.sums[name] for past in self._counted], axis=0) / draws for name in ("energy", "energy2")
+        )
         counts = leave_one_out(np.ones((GROUPS, 1)))
         energy = leave_one_out(first) / counts
         variance = np.maximum(leave_one_out(second) / counts - energy**2, 0)
@@ -80,10 +82,14 @@ class ByIntegration(OnLadders):
     def _check(self, estimate: Estimate, group_means: np.ndarray, variance: np.ndarray) -> None:
         watched, rounding = self.watched, self.question.rounding
         hot, cold = (_integral(self._betas, group_means[side::2].mean(axis=0), variance)[watched] for side in (0, 1))
-        within = _integral(self._betas, group_means, variance)[:, watched].reshape(-1, 2, len(watched)).var(axis=0, ddof=1)
+        within = (
+            _integral(self._betas, group_means, variance)[:, watched].reshape(-1, 2, len(watched)).var(axis=0, ddof=1)
+        )
         allowed = 3.5 * np.sqrt(within.sum(axis=0) / (GROUPS // 2)) + rounding
         estimate.fail(abs(hot - cold) > allowed, "chains that started hot and chains that started cold disagree")
-        slowness = _FEWEST_DRAWS_IN_EFFECT * group_means.var(axis=0, ddof=1) / (variance + 1e-9 * group_means[0] ** 2 + 1e-300)
+        slowness = (
+            _FEWEST_DRAWS_IN_EFFECT * group_means.var(axis=0, ddof=1) / (variance + 1e-9 * group_means[0] ** 2 + 1e-300)
+        )
         slowest = np.maximum.accumulate(slowness)[watched]
         if estimate.means:
             m = estimate.means["abs_m" if self.question.system.symmetric else "m"]

@@ -34,7 +34,6 @@ class ByTempering(OnLadders):
         betas = Spacing.guess(question.system, question.stops[-1]).ladder(question.stops)
         super().__init__(question, betas, 64)
         self.cover = Cover(question)
-        self.settled: tuple[Ladders, np.ndarray] | None = None
 
     def _start(self, ladders: Ladders, rng: np.random.Generator) -> None:
         ladders.chains.start_independent(rng)
@@ -67,7 +66,6 @@ class ByTempering(OnLadders):
             self.cover.apply(repair, estimate, steps * 256, rng)
             if repair.added is not None and question.probe and question.probe.across_chains:
                 estimate.fail(np.isfinite(repair.added.log_weight).any(axis=1), "the chains miss a mode that matters")
-        self.settled = ladders, self.watched
 
         better = spacing.ladder(question.stops)
         widest = max(np.diff(spacing.at(better)).max(), RUNG_DISTANCE)
@@ -98,7 +96,9 @@ class ByTempering(OnLadders):
             [
                 states
                 for past in self._counted
-                for together in zip(*(past.sums[f"states from {at}"] for at in range(0, GROUPS, self.n_ladders)), strict=True)
+                for together in zip(
+                    *(past.sums[f"states from {at}"] for at in range(0, GROUPS, self.n_ladders)), strict=True
+                )
                 for states in together
             ],
             axis=1,

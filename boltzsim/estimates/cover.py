@@ -23,6 +23,9 @@ _SUSPECT_EXCESS = 2.0
 _FEWEST_CHAINS, _FEWEST_STEPS = 2 * GROUPS, 32
 _TRUSTED_SHARE = 0.2
 
+# No chain walks from a missed mode to the lighter ones beside it, so this share of its weight counts as error.
+_UNVISITED_NEIGHBOURS = 0.005
+
 _UNDERWEIGHTED = "the chains visit a mode less often than its weight demands"
 _UNSETTLED = "a mode that the chains miss could not be weighed"
 _TOO_MANY = "the chains miss more modes than could be found and weighed"
@@ -103,6 +106,7 @@ class Cover:
         if self._replaced:
             used = [part.only(where[:, None]) for part, where in zip(parts, replaced, strict=True) if where.any()]
             repair.added = Population.joined(used)
+            repair.doubt = np.hypot(repair.doubt, _UNVISITED_NEIGHBOURS * (weighed * replaced).sum(axis=0))
         return repair
 
     def _unmet(self, ranks: list[int], added: np.ndarray) -> np.ndarray:
@@ -151,13 +155,15 @@ class Cover:
         suspect = (backward - log_z[:, None] > _SUSPECT_EXCESS).any(axis=0)
         if system.symmetric:
             suspect = suspect.reshape(-1, 2).any(axis=1).repeat(2)
-        self._suspects = {rank: kept for rank, kept in self._suspects.items() if suspect[rank] or rank in self._replaced}
+        self._suspects = {
+            rank: kept for rank, kept in self._suspects.items() if suspect[rank] or rank in self._replaced
+        }
         for rank in set(np.flatnonzero(suspect).tolist()) - set(self._suspects):
             reference = np.arctanh(np.clip(means[rank], -0.99999, 0.99999)).astype(np.float64)
             self._suspects[rank] = self._weigh(reference, _FEWEST_STEPS + 2 * len(log_z), _FEWEST_CHAINS, rng)
 
     def _refine(self, log_z: np.ndarray, effort: Effort, rng: np.random.Generator) -> None:
-        """Share as much work as the method's own among the modes that are in use, or too vague to be dismissed."""
+        """Share half as much work as the method's own among the modes that are in use, or too vague to be dismissed."""
         shares = {}
         log_total = np.logaddexp.reduce([log_z, *(kept.population.log_z()[0] for kept in self._suspects.values())])
         for rank, suspect in self._suspects.items():
@@ -167,7 +173,7 @@ class Cover:
                 shares[rank] = wanted
         for rank, share in sorted(shares.items()):
             suspect = self._suspects[rank]
-            work = len(effort.betas) * effort.chains * share / max(sum(shares.values()), 1)
+            work = len(effort.betas) * effort.chains / 2 * share / max(sum(shares.values()), 1)
             # Longer runs cure uneven weights; once they are even, more chains shrink the error.
             even = suspect.population.effective_share().min() > 0.5
             chains = GROUPS * int(np.clip(work / suspect.steps / GROUPS * even, 2, effort.chains // GROUPS))

@@ -1,12 +1,16 @@
 """The hunt for modes, and the floor that mean-field theory puts under ln Z."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from boltzsim.kernels.lanes import LANES, aligned_zeros
 from boltzsim.kernels.mean_field import mean_energies, relax
-from boltzsim.kernels.randomness import GAIN
+from boltzsim.kernels.randomness import GAIN, STREAM_SHAPE, seed_words
+from boltzsim.kernels.leaders import anneal_leaders
+from boltzsim.samplers.spacing import typical_beta
 from boltzsim.runtime import Deadline, Workers
 from boltzsim.samplers.chains import independent_spins
 from boltzsim.samplers.system import System
@@ -16,6 +20,9 @@ _CYCLES = 1e9
 _QUENCH = 1e30
 _MOST_KEPT = 64
 _REHEATINGS = 6
+
+# Mean-field states, with their mean energies and their entropies.
+_Found = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -29,32 +36,54 @@ class Modes:
 
 
 class _Descent:
-    """Mean-field descents of up to LANES starts."""
+    """Ways down from up to LANES starts. Each ends in mean-field descent at the temperature in question."""
 
     def __init__(self, system: System, deadline: Deadline) -> None:
-        self.layout, self._deadline = system.layout("sparse"), deadline
+        self._system, self._deadline, self.layout = system, deadline, system.layout("sparse")
         cycles = 25 * len(system.free) + 1.5 * system.graph.nnz + 1000
         self.sweeps = int(np.clip(_CYCLES / 4 / cycles, 6, 100))
-        self.batches = int(np.clip(_CYCLES / (self.sweeps * cycles), 4, 16))
+        self.batches = int(np.clip(_CYCLES / (self.sweeps * cycles), 4, 8))
 
-    def run(self, starts: np.ndarray, order: np.ndarray, beta: float, quench: str = "") -> tuple[np.ndarray, ...]:
-        """The means reached, with their mean energies and entropies. `quench` is "", "cold" or "without fields"."""
+    def _lanes(self, starts: np.ndarray) -> np.ndarray:
+        self._deadline.check()
+        lanes = aligned_zeros((self.layout.n_sites, LANES), np.float32)
+        lanes[self.layout.sites, : len(starts)] = starts.T
+        return lanes
+
+    def _settle(self, lanes: np.ndarray, order: np.ndarray, beta: float, count: int = LANES) -> _Found:
         from scipy.special import entr
 
-        self._deadline.check()
-        graph, sites = self.layout.kernel, self.layout.sites
-        lanes, energies = aligned_zeros((self.layout.n_sites, LANES), np.float32), np.empty(LANES)
-        lanes[sites, : len(starts)] = starts.T
-        if quench == "without fields":
-            relax(graph._replace(fields=np.zeros_like(graph.fields)), order, lanes, _QUENCH, self.sweeps // 2)
-            lanes[:, LANES // 2 :] = -lanes[:, : LANES // 2]
-        if quench:
-            relax(graph, order, lanes, _QUENCH, self.sweeps // 2)
-        relax(graph, order, lanes, min(beta * GAIN, _QUENCH), self.sweeps)
-        mean_energies(graph, lanes, energies)
-        means = np.clip(lanes[sites, : len(starts)].T, -1, 1)
-        entropies = (entr((1 + means) / 2) + entr((1 - means) / 2)).sum(axis=1, dtype=np.float64)
-        return means, energies[: len(starts)], entropies
+        energies = np.empty(LANES)
+        relax(self.layout.kernel, order, lanes, min(beta * GAIN, _QUENCH), self.sweeps)
+        mean_energies(self.layout.kernel, lanes, energies)
+        means = np.clip(lanes[self.layout.sites, :count].T, -1, 1)
+        return means, energies[:count], (entr((1 + means) / 2) + entr((1 - means) / 2)).sum(axis=1, dtype=np.float64)
+
+    def plainly(self, starts: np.ndarray, order: np.ndarray, beta: float) -> _Found:
+        return self._settle(self._lanes(starts), order, beta, len(starts))
+
+    def by_quench(self, starts: np.ndarray, order: np.ndarray, beta: float) -> _Found:
+        """Through zero temperature, where no broad mode can outweigh a deep one."""
+        lanes = self._lanes(starts)
+        relax(self.layout.kernel, order, lanes, _QUENCH, self.sweeps // 2)
+        return self._settle(lanes, order, beta)
+
+    def without_fields(self, starts: np.ndarray, order: np.ndarray, beta: float) -> _Found:
+        """From the states that the couplings alone favour, and their mirror images."""
+        lanes, graph = self._lanes(starts), self.layout.kernel
+        relax(graph._replace(fields=np.zeros_like(graph.fields)), order, lanes, _QUENCH, self.sweeps // 2)
+        lanes[:, LANES // 2 :] = -lanes[:, : LANES // 2]
+        return self._settle(lanes, order, beta)
+
+    def by_leaders(self, starts: np.ndarray, colour: int, words: np.ndarray, beta: float) -> _Found:
+        """By annealing with the units of one colour summed out."""
+        sites, summed = self.layout.sites, self._system.colours == colour
+        follows = np.ones(self.layout.n_sites, bool)
+        follows[sites] = summed
+        lanes, gain = self._lanes(starts * ~summed), min(beta * GAIN, 1e12)
+        coolings = np.geomspace(0.1 * min(1, typical_beta(self._system) * GAIN / gain), 2, max(3, self.sweeps // 2))
+        anneal_leaders(self.layout.kernel, follows, lanes, np.empty_like(lanes), gain, coolings, words)
+        return self._settle(lanes, sites[np.argsort(~summed, kind="stable")], beta)
 
 
 def hunt(
@@ -74,19 +103,24 @@ def hunt(
     sites = descent.layout.sites
     by_colour, by_strength = np.sort(sites), sites[np.argsort(abs(system.graph).sum(axis=1), kind="stable")]
     orders = [by_strength, by_colour, by_colour[::-1].copy(), by_strength[::-1].copy()]
-    jobs = []
+    jobs: list[Callable[[float], _Found]] = []
     for batch in range(descent.batches):
         spins = independent_spins(rng, LANES, n_units, None)
+        words = seed_words(rng, STREAM_SHAPE)
+        jobs.append(partial(descent.by_leaders, independent_spins(rng, LANES, n_units, None), batch % 2, words))
         if batch < len(orders):
             spins[0], spins[1] = 1, -1
-        jobs.append((spins, orders[batch % 4], stops[-1], ("cold", "", "cold", "without fields", "")[batch % 5]))
-    if len(starts) > (most := 4 * LANES * descent.batches):
+        way = (descent.by_quench, descent.plainly, descent.by_quench, descent.without_fields, descent.plainly)[
+            batch % 5
+        ]
+        jobs.append(partial(way, spins, orders[batch % 4]))
+    if len(starts) > (most := 8 * LANES * descent.batches):
         starts = starts[rng.choice(len(starts), most, replace=False)]
     for first in range(0, len(starts), LANES):
         unknown_first = sites[np.argsort(starts[first] != 0, kind="stable")]
-        jobs.append((starts[first : first + LANES], unknown_first, stops[-1], ""))
+        jobs.append(partial(descent.plainly, starts[first : first + LANES], unknown_first))
 
-    found = workers.map(lambda job: descent.run(*job), jobs)
+    found = workers.map(lambda job: job(stops[-1]), jobs)
     means, energies, entropies = (np.concatenate(column) for column in zip(*found, strict=True))
     bounds = entropies - stops[:, None] * energies
     floor = bounds.max(axis=1)
@@ -105,7 +139,7 @@ def hunt(
 
     warm = distinct[:LANES]
     for beta in np.geomspace(stops[-1], stops[0], min(len(stops), _REHEATINGS + 1))[1:]:
-        warm, energies, entropies = descent.run(warm, by_colour, beta)
+        warm, energies, entropies = descent.plainly(warm, by_colour, beta)
         floor = np.maximum(floor, (entropies - stops[:, None] * energies).max(axis=1))
     if system.symmetric:
         distinct, times_found = np.stack([distinct, -distinct], axis=1).reshape(-1, n_units), times_found.repeat(2)

@@ -35,7 +35,7 @@ class OnLadders(Method):
     def __init__(self, question: Question, betas: np.ndarray, first_sweeps: int) -> None:
         super().__init__(question)
         self._betas, self._sweeps, self._swept = betas, first_sweeps, 0
-        self._ladders: Ladders | None = None
+        self.ladders: Ladders | None = None
         self._counted: list[LadderRound] = []
 
     @property
@@ -74,7 +74,9 @@ class OnLadders(Method):
         weights = np.ones((len(question.stops), self.n_ladders))
         ladders.forget()
         for batch in range(batches):
-            record = ladders.record(self.watched, draws, thin, all_energies=True, magnetization=bool(probe), states=states)
+            record = ladders.record(
+                self.watched, draws, thin, all_energies=True, magnetization=bool(probe), states=states
+            )
             ladders.run(draws * thin, record, question.deadline.check)
             first = self.n_ladders * (batch * stretches // batches)
             self._take(ladders, record, current, slice(first, first + self.n_ladders))
@@ -92,7 +94,7 @@ class OnLadders(Method):
         return estimate
 
     def _current_ladders(self, rng: np.random.Generator) -> Ladders:
-        question, old = self.question, self._ladders
+        question, old = self.question, self.ladders
         if old is not None and np.array_equal(old.betas[0], self._betas):
             return old
         betas = np.tile(self._betas, (self.n_ladders, 1))
@@ -102,7 +104,7 @@ class OnLadders(Method):
         else:
             new.start_from(old.spins(np.arange(old.n_rungs)), old.betas[0])
         new.run(self._sweeps // 4, between=question.deadline.check)
-        self._ladders = new
+        self.ladders = new
         return new
 
     def _add_means(self, estimate: Estimate) -> None:

@@ -16,6 +16,7 @@ from boltzsim.estimates.asking import (
     sampled_log_z,
     sampled_verdicts,
 )
+from boltzsim.estimates.search import METHODS as METHODS
 from boltzsim.estimates.search import Plan, search
 from boltzsim.models import EnergyModel, require_energy_model
 from boltzsim.runtime import resolve_seed
@@ -60,5 +61,12 @@ def log_z(
             value, error, lower = sampled_log_z(question, answers, which, kT)
             shortcomings = [f"the error is {found:.2g}, over tol={tol:g}" * bool(found > tol) for found in error]
             variables = free_energy_variables(kT, value, error, lower) | sampled_verdicts(answers, shortcomings)
-    settings = {"kT": kT, "method": method, "tol": tol, "time_limit": time_limit, "rounds": rounds, "starts": len(spins)}
+    settings = {
+        "kT": kT,
+        "method": method,
+        "tol": tol,
+        "time_limit": time_limit,
+        "rounds": rounds,
+        "starts": len(spins),
+    }
     return results.warn_if_withheld(results.build("log_z", variables, kT=kT, seed=seed, settings=settings))

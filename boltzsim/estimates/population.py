@@ -22,7 +22,9 @@ class Population:
     def joined(parts: list["Population"], shares: np.ndarray | None = None) -> "Population":
         """Parts of Z side by side; or, with `shares` that add up to 1, an average of estimates of the whole."""
         shifts = np.zeros(len(parts)) if shares is None else np.log(shares)
-        log_weight = np.concatenate([part.log_weight + shift for part, shift in zip(parts, shifts, strict=True)], axis=1)
+        log_weight = np.concatenate(
+            [part.log_weight + shift for part, shift in zip(parts, shifts, strict=True)], axis=1
+        )
         return Population(log_weight, np.concatenate([part.packed for part in parts], axis=1))
 
     def only(self, kept: np.ndarray) -> "Population":

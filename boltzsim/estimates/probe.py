@@ -110,7 +110,9 @@ class Tally:
         self._add_all([("unit_mean", spins)], weights, progress)
         if probe.correlations:
             width = min(chains, GROUPS)
-            rows = (spins * np.sqrt(weights, dtype=np.float32)[..., None, None]).reshape(n_kT, -1, width, draws, n_units)
+            rows = (spins * np.sqrt(weights, dtype=np.float32)[..., None, None]).reshape(
+                n_kT, -1, width, draws, n_units
+            )
             rows = rows.transpose(2, 0, 1, 3, 4).reshape(width, n_kT, -1, n_units)
             with serial_blas:
                 products = rows.swapaxes(2, 3) @ rows

@@ -79,7 +79,9 @@ class Question:
         log_weight = annealer.trace[np.searchsorted(marks, stop_marks)] + reference_log_z(self.system, reference)
         return Population(log_weight - np.log(chains), np.stack([packed[mark] for mark in stop_marks])), annealer.trace
 
-    def measure(self, population: Population, work: float, rng: np.random.Generator) -> tuple[Sums, tuple[float, float]]:
+    def measure(
+        self, population: Population, work: float, rng: np.random.Generator
+    ) -> tuple[Sums, tuple[float, float]]:
         """The probe's means over about `work` sweeps, shared by the states, which keep their weights as they go on."""
         if self.probe is None:
             return {}, (1.0, 1.0)

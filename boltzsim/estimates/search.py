@@ -1,6 +1,6 @@
 """Shares the time among the sampled methods, and keeps the best checked answer at each temperature."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,8 @@ from boltzsim.estimates.replicates import Estimate
 from boltzsim.runtime import OutOfTime
 from boltzsim.samplers.spacing import MOST_RUNGS, Spacing
 
-METHODS: dict[str, Any] = {kind.name: kind for kind in (ByAnnealing, ByTempering, ByIntegration)}
+SAMPLED: dict[str, Any] = {kind.name: kind for kind in (ByAnnealing, ByTempering, ByIntegration)}
+METHODS = ("auto", "exact", "sampling", *SAMPLED)
 
 _FEWEST_UNITS_FOR_INTEGRATION = 2000
 
@@ -51,7 +52,7 @@ class Attempt:
         if self.estimate is None:
             return 0.0
         precision = np.where(np.isfinite(self.excess), np.square(self.excess), 1)
-        factor = np.where(self.estimate.passed, precision, np.maximum(precision, 2 * self.estimate.shortfall))
+        factor = np.where(self.estimate.passed, precision, np.minimum(precision, 30) + 2 * self.estimate.shortfall)
         return self.spent * float(factor[pending].max())
 
 
@@ -78,39 +79,42 @@ class Plan:
 
     @staticmethod
     def checked(method: Any, rounds: Any, kT: np.ndarray, more: tuple[str, ...] = ()) -> "Plan":
-        choices = ("auto", "exact", "sampling", *METHODS, *more)
-        names = [one_of(name, "method", choices) for name in np.ravel(np.asarray(method, object))]
+        names = [one_of(name, "method", (*METHODS, *more)) for name in np.ravel(np.asarray(method, object))]
         if rounds is None or set(names) == {"exact"}:
             if len(set(names)) != 1:
                 raise InputError("method must be one name, unless rounds is given too")
             return Plan(names[0])
         counts = [whole_number(count, "rounds", 0) for count in np.ravel(np.asarray(rounds, object))]
-        if not set(names) <= {*METHODS, *more} or not {len(names), len(counts)} <= {1, kT.size}:
+        if not set(names) <= {*SAMPLED, *more} or not {len(names), len(counts)} <= {1, kT.size}:
             raise InputError("rounds repeats a run: pass that result's rounds, and its method_used as method")
-        return Plan("sampling", list(zip(names * (kT.size // len(names)), counts * (kT.size // len(counts)), strict=True)))
+        return Plan(
+            "sampling", list(zip(names * (kT.size // len(names)), counts * (kT.size // len(counts)), strict=True))
+        )
 
 
 def suitable_methods(question: Question) -> list[str]:
     system = question.system
+    # Annealed chains carry weights, which a function of several chains at once would mix up.
     names = [] if question.probe and question.probe.across_chains else ["ais"]
-    if not names or Spacing.guess(system, question.stops[-1]).total < MOST_RUNGS / 3:
+    if Spacing.guess(system, question.stops[-1]).total < MOST_RUNGS / 2 or not names:
         names.append("tempering")
-    if len(system.free) >= _FEWEST_UNITS_FOR_INTEGRATION and system.frustration < 0.1 or len(names) < 2 and system.graph.nnz <= 32 * len(system.free):
-        names.append("integration")
-    return names
+    large = len(system.free) >= _FEWEST_UNITS_FOR_INTEGRATION and system.graph.nnz <= 32 * len(system.free)
+    return names + ["integration"] * (large and "ais" in names)
 
 
-def search(question: Question, plan: Plan, which: np.ndarray, goal: Goal) -> list[Answer]:
+def search(
+    question: Question, plan: Plan, which: np.ndarray, goal: Goal, among: Collection[str] = tuple(SAMPLED)
+) -> list[Answer]:
     """An answer for each kT, where `which` gives the stop of each."""
     if plan.replay is not None:
-        attempts = {pair: Attempt(METHODS[pair[0]](question)) for pair in set(plan.replay)}
+        attempts = {pair: Attempt(SAMPLED[pair[0]](question)) for pair in set(plan.replay)}
         for (_, rounds), attempt in attempts.items():
             for _ in range(rounds):
                 attempt.run_round(goal)
         return [_best([attempts[pair]], stop) for pair, stop in zip(plan.replay, which, strict=True)]
 
-    names = [plan.method] if plan.method in METHODS else suitable_methods(question)
-    running = [Attempt(METHODS[name](question)) for name in names]
+    names = [plan.method] if plan.method in SAMPLED else suitable_methods(question)
+    running = [Attempt(SAMPLED[name](question)) for name in names if name in among]
     while True:
         answers = [_best(running, stop) for stop in range(len(question.stops))]
         pending = np.array([bool(a.problem) or a.attempt.excess[stop] > 1 for stop, a in enumerate(answers)])

@@ -47,7 +47,12 @@ def signs_along_tree(graph: Any) -> np.ndarray:
 
 @kernel
 def _spread_signs(
-    starts: np.ndarray, neighbours: np.ndarray, values: np.ndarray, signs: np.ndarray, queue: np.ndarray, seen: np.ndarray
+    starts: np.ndarray,
+    neighbours: np.ndarray,
+    values: np.ndarray,
+    signs: np.ndarray,
+    queue: np.ndarray,
+    seen: np.ndarray,
 ) -> None:
     head = tail = 0
     for root in range(len(signs)):
