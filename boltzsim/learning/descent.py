@@ -45,7 +45,7 @@ class Descent:
         self.vectors = Vectors(right, *aligned_zeros((7, right + padded(n_right)), np.float32))
         self.matrices.weights[self._used], self.vectors.biases[self._units] = start.weights, start.biases
         transpose_blocks(self.matrices, 0, self._blocks)
-        self.vectors.means[self._units] = np.append(visible_means, np.full(start.n_hidden, 0.5))
+        self.vectors.means[self._units] = start.typical_means(visible_means)
         self.vectors.centres[:] = self.vectors.means * settings.centered
         if settings.optimizer == "momentum":
             self.matrices.second[...] = self.vectors.second[...] = 1

@@ -103,7 +103,7 @@ class RestrictedGradient:
             offsets = np.full(padded(settings.batch_size), -1e30, np.float32)
             self._mixture = Mixture(inputs, offsets, terms, np.zeros(n_rows, np.float32))
         if settings.method == "tempering":
-            means = np.append(vectors.means[: machine.n_visible], np.full(machine.n_hidden, 0.5))
+            means = machine.typical_means(vectors.means[: machine.n_visible])
             self._ladders = MovingLadders(machine.weights, means, settings.chains, rungs_for(len(means)), rng, workers)
             self._ladders.start_from(np.pad(starts, [(0, 0), (0, machine.n_hidden)]))
 
@@ -155,7 +155,7 @@ class GeneralGradient:
         self._descent, self._data, self._settings = descent, data, settings
         self._batches = Batches(data, settings.batch_size, int(rng.integers(2**63)))
         machine = descent.machine()
-        means = np.append(data.means, np.full(machine.n_hidden, 0.5))
+        means = machine.typical_means(data.means)
         rungs = rungs_for(machine.n_units) if settings.method == "tempering" else 1
         self._free = MovingLadders(machine.weights, means, settings.chains, rungs, rng, workers)
         self._hidden = rng.integers(2, size=(len(data.rows), machine.n_hidden), dtype=np.int8)

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from boltzsim import results
 from boltzsim.arguments import one_of, positive_number, temperatures
-from boltzsim.estimates.partition import METHODS, log_z
+from boltzsim.estimates.partition import log_z
+from boltzsim.estimates.search import METHODS
 from boltzsim.learning.bounds import bound_draws, bound_log_weights
 from boltzsim.learning.marginals import Marginal
 from boltzsim.learning.observations import distinct_rows, matching_rows, visible_labels

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import expit
 
 from boltzsim.models import RBM, BoltzmannMachine
 from boltzsim.models.parameters import Labels
@@ -81,6 +82,11 @@ class Machine(NamedTuple):
         if self.restricted:
             return np.concatenate([self.weights @ states[self.right], states[self.left] @ self.weights])
         return self.weights @ states
+
+    def typical_means(self, visible_means: np.ndarray) -> np.ndarray:
+        """Those, followed by a guess at the hidden units' own."""
+        inputs = self.biases + self.inputs(np.append(visible_means, np.full(self.n_hidden, 0.5)))
+        return np.append(visible_means, expit(inputs[self.n_visible :]))
 
     def penalty(self, l1: float, l2: float) -> float:
         return self.share * float(l1 * np.abs(self.weights).sum() + l2 / 2 * np.square(self.weights).sum())

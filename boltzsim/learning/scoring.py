@@ -35,7 +35,7 @@ class Scorer:
         self.is_exact = has_cheap_likelihood(shape, len(data.rows))
         self._steps, self._seed, self._workers = max(200, sweeps // _ANNEALED_CHAINS), seed, workers
         self._most_rows = len(data.rows)
-        self._reference = np.append(np.clip(data.means, 0.01, 0.99), np.full(shape.n_hidden, 0.5))
+        self._means = data.means
         rng = generator(seed)
         rows = data.rows[data.draw(_PROBED_ROWS, rng)]
         self._probes = np.concatenate([rows, rows])
@@ -59,7 +59,8 @@ class Scorer:
             return free_moments(machine, self._workers)[0]
         model = machine.model()
         if has_cheap_likelihood(machine, 0):
-            return exact.choose(model, "log_z", 1, np.inf).log_z(np.ones(1), self._workers, Deadline())[0]
+            return exact.choose(model, "log_z", 1, np.inf, max_beta=1.0).log_z(np.ones(1), self._workers, Deadline())[0]
         effort = {"chains": _ANNEALED_CHAINS, "steps": self._steps, "threads": self._workers.threads}
-        annealed = ais(model, kT=1.0, reference=self._reference, seed=self._seed, progress=False, **effort)
+        reference = np.clip(machine.typical_means(self._means), 0.01, 0.99)
+        annealed = ais(model, kT=1.0, reference=reference, seed=self._seed, progress=False, **effort)
         return logsumexp(annealed["log_weight"].values) - np.log(_ANNEALED_CHAINS)

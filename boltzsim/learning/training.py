@@ -18,6 +18,7 @@ from boltzsim.runtime import Workers, generator
 CURVES = ("update", "pseudo_likelihood", "train_log_likelihood", "validation_log_likelihood")
 UPDATE, PSEUDO, TRAIN, VALIDATION = range(len(CURVES))
 
+_HIDDEN_ON_AT_FIRST = 24  # A large layer that starts sparse stays so, and then both scores better and runs faster.
 _RECORDS = 16
 _PATIENCE = 4
 _UPDATES_BETWEEN_CHECKS = 64
@@ -55,7 +56,8 @@ def _overfits(records: np.ndarray) -> bool:
 
 def fresh_start(shape: Machine, data: Observations, spread: float, rng: np.random.Generator) -> Machine:
     """Independent units with the data's means, and random weights to the hidden ones that tell them apart."""
-    means = np.append(np.clip(data.means, 1e-3, 1 - 1e-3), np.full(shape.n_hidden, 0.5))
+    hidden_mean = _HIDDEN_ON_AT_FIRST / max(shape.n_hidden, 2 * _HIDDEN_ON_AT_FIRST)
+    means = np.append(np.clip(data.means, 1e-3, 1 - 1e-3), np.full(shape.n_hidden, hidden_mean))
     weights = rng.normal(0, spread, shape.weights.shape)
     if not shape.restricted:
         weights[:, : shape.n_visible] = 0
