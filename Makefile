@@ -1,10 +1,35 @@
 PYTHON ?= python3
+# The newest Python that numba supports.
+NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
+TESTS ?= tests
 
-.PHONY: test lint demo
+.PHONY: test test-oldest test-newest test-install lint demo dist
 
 test: .venv/dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
+
+# Every requirement at its lower bound in pyproject.toml. Run it with the oldest Python that is supported.
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-oldest/pins.txt
+	.venv-oldest/bin/pip install -q -c .venv-oldest/pins.txt -e ".[dev]"
+	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 $(TESTS)
+
+# h5py has no wheel for it yet, so the one that is installed with that Python is used, if there is one.
+test-newest:
+	$(NEWEST_PYTHON) -m venv --clear --system-site-packages .venv-newest
+	.venv-newest/bin/pip install -q -e ".[dev]"
+	.venv-newest/bin/pytest -q -n auto --maxprocesses 4 $(TESTS)
+
+# The wheel, and then the last commit by its git URL, each in a new environment outside the checkout.
+test-install: dist
+	tests/check_install.sh $(PYTHON) $(CURDIR)/dist/*.whl
+	tests/check_install.sh $(PYTHON) git+file://$(CURDIR)@$$(git rev-parse HEAD)
+
+dist: .venv/dev
+	rm -rf dist
+	$(BIN)/python -m build
 
 lint: .venv/dev
 	$(BIN)/ruff check .
