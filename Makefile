@@ -16,9 +16,9 @@ test-oldest:
 	.venv-oldest/bin/pip install -q -c .venv-oldest/pins.txt -e ".[dev]"
 	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 $(TESTS)
 
-# h5py has no wheel for it yet, so the one that is installed with that Python is used, if there is one.
+# Where h5py has no wheel for that Python, pip builds it, which needs the HDF5 headers (see HDF5_DIR in its docs).
 test-newest:
-	$(NEWEST_PYTHON) -m venv --clear --system-site-packages .venv-newest
+	$(NEWEST_PYTHON) -m venv --clear .venv-newest
 	.venv-newest/bin/pip install -q -e ".[dev]"
 	.venv-newest/bin/pytest -q -n auto --maxprocesses 4 $(TESTS)
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import boltzsim as bs
-from boltzsim.cli.commands import note, printable
+from boltzsim.cli import values
+from boltzsim.cli.commands import given, note, printable
 from boltzsim.cli.options import AsJson, ModelName, ModelOptions, check_output, is_csv
 from boltzsim.errors import InputError
 from boltzsim.storage import as_path, atomic_path, open_hdf5
@@ -60,6 +61,11 @@ def plot(
     out: Annotated[
         str | None, Option("--out", "-o", help="A .png, .pdf or .svg file; by default FILE as .png.")
     ] = None,
+    variables: Annotated[str | None, Option(help="The panels, as in energy,heat_capacity.")] = None,
+    x: Annotated[str | None, Option("--x", help="The dimension along the horizontal axis; kT by default.")] = None,
+    average: Annotated[str | None, Option(help="Dimensions to average over, such as a scan's disorder.")] = None,
+    rows: Annotated[str | None, Option(help="A dimension whose values get a row of panels each.")] = None,
+    shape: Annotated[str | None, Option(help="The shape of a state or a filter as an image, as in 28x28.")] = None,
     dpi: Annotated[int, Option(min=10, max=1200, help="Dots an inch.")] = 150,
 ) -> None:
     """Draw the figure that suits a stored result."""
@@ -73,7 +79,12 @@ def plot(
         raise InputError(f"--out must name a figure, such as a .png, .pdf or .svg file, not {out!r}")
     check_output(out, source)
     models, result = _stored(source, reading)
-    figure = bs.plot(next(iter(models.values())) if result is None else result)
+    options = given(
+        variables=variables and variables.split(","),
+        average=average and average.split(","),
+        shape=shape and tuple(values.whole_numbers(shape, "--shape", "x")),
+    )
+    figure = bs.plot(models.get("", models) if result is None else result, x=x, rows=rows, **options)
     with atomic_path(out) as temporary:
         figure.savefig(temporary, format=format, dpi=dpi)
     note(f"wrote {out}")
