@@ -74,6 +74,7 @@ class DataOptions:
     draw: Annotated[float | None, Option(metavar="MAX", help="Binarise: 1 with the probability level / MAX.")] = None
     drop: Annotated[list[str] | None, Option(help="Leave out a column, by name or number from 1; repeatable.")] = None
     header_line: Annotated[int | None, Option(help="The line of the column names, or 0 for none.")] = None
+    skip_lines: Annotated[int | None, Option(help="Lines at the top to pass over, if they look like data.")] = None
     encoding: Annotated[str | None, Option(help="The encoding of a text file; UTF-8 by default.")] = None
 
     def read(self, path: str, seed: int, array: str | None = None) -> Any:

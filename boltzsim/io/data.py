@@ -38,6 +38,7 @@ def read_data(
     seed: int | None = None,
     drop: str | int | Sequence[str | int] = (),
     header_line: int | None = None,
+    skip_lines: int = 0,
     encoding: str = "utf-8-sig",
 ) -> Any:
     """Read binary data, one sample a row, as int8: a DataFrame if the file names its columns, else an array.
@@ -50,7 +51,8 @@ def read_data(
 
     Other values are refused unless `threshold` (1 above it) or `draw` is given: the level that stands for probability
     1, such as 255, with a `seed`. `drop` leaves out columns, by name or by number from 1. `header_line` is the line of
-    the column names, or 0 for none, where the file leaves that unclear. `encoding` is that of a text file.
+    the column names, or 0 for none, where the file leaves that unclear. `skip_lines` passes over lines at the top that
+    look like data. `encoding` is that of a text file.
     """
     path = as_path(path)
     if orientation is not None:
@@ -72,7 +74,7 @@ def read_data(
             if array is not None:
                 raise InputError("array= is for .npz and .mat files, and this is text")
             text, raw = as_text(raw, encoding), b""
-            rows, names = _from_text(text, header_line, dropped, binarise)
+            rows, names = _from_text(text, whole_number(skip_lines, "skip_lines", 0), header_line, dropped, binarise)
             if orientation == "columns":
                 rows, names = np.ascontiguousarray(rows.T), None
         if names is None or names == list(range(len(names))):
@@ -129,9 +131,9 @@ def _kept_columns(width: int, names: Names, dropped: list[Any], row_names: Seque
 
 
 def _from_text(
-    text: str, header_line: int | None, dropped: list[Any], binarise: Binarise | None
+    text: str, skip_lines: int, header_line: int | None, dropped: list[Any], binarise: Binarise | None
 ) -> tuple[np.ndarray, Names]:
-    layout = find_layout(text, header_line, levels=binarise is not None)
+    layout = find_layout(text, skip_lines, header_line, levels=binarise is not None)
     columns = _kept_columns(layout.width, layout.names, dropped, layout.row_names)
 
     def name_of(column: int) -> str:

@@ -51,6 +51,8 @@ def read_bytes(path: Path) -> bytes:
         if raw.startswith(b"\x1f\x8b"):
             packed = io.BytesIO(raw)
             raw = _drain(gzip.GzipFile(fileobj=packed).read, packed.tell)
+            if raw.startswith(HDF5_MAGIC):
+                raise InputError("an HDF5 file cannot be read through gzip; unpack it first")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"the gzip file is truncated or damaged ({error})") from None
     except OSError as error:

@@ -12,6 +12,7 @@ from boltzsim.io.source import Line, filled_lines, parse_number
 
 _LINES_JUDGED = 200
 _EXAMPLES = 20
+_ENOUGH_TO_DIFFER = 8
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none", "?", "."], math.nan)
 _ROW_NAME = re.compile(r"(?i)|#|rownames|row[ ._]?(names?|id|number|num|no)?|index|idx|id|sample|cue|unnamed: 0")
 _SAMPLER_INDEX = ["chain", "draw"]
@@ -60,9 +61,11 @@ class Layout(NamedTuple):
     row_names: list[int]
 
 
-def find_layout(text: str, header_line: int | None, levels: bool) -> Layout:
+def find_layout(text: str, skip_lines: int, header_line: int | None, levels: bool) -> Layout:
     """`levels` says that the values are not binary. `header_line` is the header's number, 0 for none, or None."""
-    top = list(islice((line for line in filled_lines(text) if line.text.strip(",;|\t ")), _LINES_JUDGED))
+    filled = (line for line in filled_lines(text) if line.text.strip(",;|\t "))
+    kept = (line for line in filled if line.number > skip_lines or line.number == header_line)
+    top = list(islice((line for line in kept if line.number >= (header_line or 0)), _LINES_JUDGED))
     body = [line for line in top if line.number > (header_line or 0) and not is_comment(line.text)]
     if not body:
         raise InputError("there are no rows of data")
@@ -78,19 +81,17 @@ def find_layout(text: str, header_line: int | None, levels: bool) -> Layout:
     first = next((line for line in body if _is_data(cells.split(as_written[line]), cells, width, text_columns)), None)
     if first is None:
         raise body[-1].error("expected values (0/1, ±1 or true/false), but there is no row of them up to here")
-    starts_empty = not any(row[0] for row in examples if row)
-    if (
-        header_line is None
-        and not starts_empty
-        and _is_numbered_header(cells.split(as_written[first]), cells, first, levels)
-    ):
-        header_line = first.number
-        if (first := next((line for line in body if line.number > header_line), None)) is None:
-            raise body[-1].error("this numbers the columns, and no row of 0/1, ±1 or true/false follows")
+    rest = body[body.index(first) + 1 :]
+    has_header = any(len(cells.split(as_written[line])) == width for line in body if line.number == first.number - 1)
+    may_be_header = header_line is None and not has_header and any(row[0] for row in examples if row)
+    if may_be_header and _is_numbered_header(cells.split(as_written[first]), cells, first, levels):
+        if not rest:
+            raise first.error("this numbers the columns, and no row of 0/1, ±1 or true/false follows")
+        header_line, first = first.number, rest[0]
     rows = [cells.split(as_written[line]) for line in body if line.number >= first.number]
     above = {line: _header_cells(as_written[line], cells) for line in top if line.number < first.number}
     columns = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]
-    names = _names(above, header_line, width, _differ(columns[0], cells), cells)
+    names = _names(above, header_line, width, any(cells.value(cell) not in _BINARY for cell in columns[0]), cells)
     row_names = [k for k in range(width) if _names_rows(columns[k], names[k] if names else None, cells, levels)]
     row_names += [0, 1] if names and names[:2] == _SAMPLER_INDEX else []
     return Layout(cells, first, len(names or columns), names, row_names)
@@ -125,8 +126,8 @@ def _is_data(row: list[str], cells: Cells, width: int, text_columns: set[int]) -
     if cells.separator == NOTHING:
         return 2 * sum(cell in "01" for cell in row) >= len(row) and row[0] != "#"
     if len(row) == width:
-        return bool(numbers) and (2 * len(numbers) >= len(values) or any(number in _BINARY for number in numbers))
-    return bool(numbers) and (values[0] is not None or 2 * len(numbers) > len(values))
+        return bool(numbers) and 2 * len(numbers) >= len(values)
+    return bool(numbers) and (values[0] in _BINARY or 2 * len(numbers) > len(values))
 
 
 def _is_numbered_header(row: list[str], cells: Cells, line: Line, levels: bool) -> bool:
@@ -191,13 +192,8 @@ def _names(
     return fitted(names) or names
 
 
-def _differ(column: list[str], cells: Cells) -> bool:
-    """Whether a column could name the rows: it is not binary, or too short to repeat a value."""
-    return len(set(column)) == len(column) or not all(cells.value(cell) in _BINARY for cell in column)
-
-
 def _names_rows(column: list[str], name: str | None, cells: Cells, levels: bool) -> bool:
-    """Whether a column numbers or names the rows, by its name or because it counts up."""
+    """Whether a column numbers or names the rows, by its name or because no two rows agree in it."""
     values = [cells.value(cell) for cell in column]
     if name is not None and _ROW_NAME.fullmatch(name):
         not_binary = sum(value not in _BINARY for value in values)
@@ -207,5 +203,5 @@ def _names_rows(column: list[str], name: str | None, cells: Cells, levels: bool)
     numbers = [value for value in values if value is not None and value.is_integer()]
     if len(numbers) < max(len(values), 3) or cells.separator == NOTHING:
         return False
-    steps = {b - a for a, b in pairwise(numbers)}
-    return (steps == {1} and numbers[-1] > 1) or (not levels and len(numbers) >= 8 and min(steps) > 0)
+    counts_up = numbers[-1] > 1 and all(b == a + 1 for a, b in pairwise(numbers))
+    return counts_up or (not levels and len(set(numbers)) == len(numbers) >= _ENOUGH_TO_DIFFER)

@@ -73,7 +73,10 @@ def _cell_by_cell(
         cells = layout.cells.split(line)
         if len(cells) > layout.width or len(cells) <= columns[-1]:
             lacking = f", so column {name_of(len(cells))} is missing" if len(cells) < layout.width else ""
-            raise line_error(number, line, f"it has {len(cells)} values where the table has {layout.width}{lacking}")
+            hint = "; if it is a title, skip_lines= or --skip-lines passes over it" * (number == layout.first.number)
+            raise line_error(
+                number, line, f"it has {len(cells)} values where the table has {layout.width}{lacking}{hint}"
+            )
         for place, column in enumerate(columns):
             if (value := layout.cells.value(cells[column])) is None:
                 raise InputError(

@@ -49,7 +49,8 @@ def require_binary(values: np.ndarray, name: str, place: Place, advice: str) -> 
         cell = first(~known)
         if np.isnan(values[cell]):
             raise InputError(f"{name} has a missing value in {place(*cell)}; drop that row or fill it in")
-        raise InputError(f"{name} must hold 0/1 or ±1, but {place(*cell)} is {values[cell]}; {advice}")
+        value = str(values[cell]).removesuffix(".0")
+        raise InputError(f"{name} must hold 0/1 or ±1, but {place(*cell)} is {value}; {advice}")
     if zero.any() and minus.any():
         raise InputError(
             f"{name} mixes 0/1 with ±1: {place(*first(zero))} is 0 and {place(*first(minus))} is -1. "

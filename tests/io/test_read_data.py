@@ -74,6 +74,7 @@ def test_every_mix_of_habits_gives_the_same_rows(
         ("Version,1,,\nExported,2020-01-01\n" + HEADER + BODY, NAMES),
         ("group a,,group b,\n" + HEADER + "-,-,-,-\n" + BODY, NAMES),
         ("Oslo, May, wave two, final\n\n" + HEADER + BODY, NAMES),
+        ("2020 survey results\n" + BODY.replace(",", " "), None),
         ("0,1,2,3\n" + BODY, None),
         ("17,4,23,1\n" + BODY, [17, 4, 23, 1]),
         ('"x10" "x2" "x1" "y"\n"1" 0 1 1 0\n"2" 1 0 1 1\n"3" 1 1 0 0\n', NAMES),
@@ -97,6 +98,8 @@ def test_particular_layouts(tmp_path, text, names):
         ("1\n0\n1\n", [[1], [0], [1]], None),
         ("on\n1\n0\n", [[1], [0]], ["on"]),
         ("0,1\n1,1\n", [[0, 1], [1, 1]], None),
+        ("Title\n0,1\n1,0\n", [[0, 1], [1, 0]], None),
+        ("".join(f"{k * 7 % 9},1\n" for k in range(9)), [[1]] * 9, None),
         ("1,0,1", [[1, 0, 1]], None),
         ("a,b\n1,0", [[1, 0]], ["a", "b"]),
         (",0,1\n0,1,1\n1,0,1\n", [[1, 1], [0, 1]], None),
@@ -116,6 +119,7 @@ def test_tiny_tables_lose_no_row_or_column(tmp_path, text, rows, names):
         (HEADER + "0,1,,0\n" + BODY, "missing value in line 2, column 'x1'"),
         ("NA,NA,NA,NA\n" + BODY, "missing value in line 1, column 1"),
         ("c,a,b\n,0,1\n,1,1\n,1,0\n", "missing value in line 2, column 'c'"),
+        ("a\tb\n\t1\n1\t0\n0\t1\n", "missing value in line 2, column 'a'"),
         (",1,1,0\n" + BODY, "missing value in line 1, column 1"),
         (BODY + "#N/A,1,1,0\n", "missing value in line 4, column 1"),
         (HEADER + BODY + "\n0,1,1,\n", "line 6 .* column 'y' is missing"),
@@ -148,6 +152,7 @@ def test_options_settle_what_a_file_leaves_unclear(tmp_path):
     assert_table(read(tmp_path, "a,b,c,d\n" + HEADER + BODY, header_line=2), ROWS, NAMES)
     assert_table(read(tmp_path, HEADER + "a,b,c,d\n" + BODY, header_line=1), ROWS, NAMES)
     assert_table(read(tmp_path, HEADER + BODY, header_line=0), ROWS, None)
+    assert_table(read(tmp_path, "3 4\n" + BODY.replace(",", " "), skip_lines=1), ROWS, None)
     assert_table(read(tmp_path, "0,1\n1,1\n", header_line=1), [[1, 1]], None)
     assert_table(read(tmp_path, (HEADER + BODY).encode("utf-16"), encoding="utf-16"), ROWS, NAMES)
     assert_table(read(tmp_path, "a,class,b\n1,cat,0\n0,cat,7\n", drop=["class", 3]), [[1], [0]], ["a"])
