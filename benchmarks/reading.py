@@ -22,7 +22,7 @@ def write_edges(path, share):
 
 def table_writer(width, separator, words, numbered=False):
     def write(path, share):
-        rows = np.random.default_rng(0).choice(words, (100_000 // width, width))
+        rows = np.random.default_rng(0).choice(words, (100_000 // width + 1, width))
         lines = [separator.join(row) + "\n" for row in rows]
         text = "".join(f"{k + 1},{line}" for k, line in enumerate(lines)) if numbered else "".join(lines)
         path.write_text(text * round(share * 1e8 / len(text)))
@@ -44,6 +44,7 @@ CASES = {
     "100 MB of 0/1, 784 columns": (table_writer(784, ",", ["0", "1"]), None),
     "100 MB of 0/1, no separator": (table_writer(9, "", ["0", "1"]), None),
     "100 MB of ±1, 16 columns": (table_writer(16, " ", ["-1", "1"]), None),
+    "100 MB of ±1, 200,000 columns": (table_writer(200_000, " ", ["-1", "1"]), None),
     "100 MB of ±1, 3 columns": (table_writer(3, " ", ["-1", "1"]), None),
     "100 MB of 0/1, row numbers": (table_writer(5, ",", ["0", "1"], numbered=True), None),
     "100 MB of true/false": (table_writer(100, ";", ["False", "True"]), None),

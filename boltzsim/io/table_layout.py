@@ -4,14 +4,17 @@ import csv
 import math
 import re
 from collections import Counter
-from itertools import islice, pairwise
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from boltzsim.errors import InputError
 from boltzsim.io.source import Line, filled_lines, parse_number
 
 _LINES_JUDGED = 200
+_CHARACTERS_JUDGED = 10**6
 _EXAMPLES = 20
+# Row names are looked for this far from either side.
+_OUTER_COLUMNS = 10
 _ENOUGH_TO_DIFFER = 8
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none", "?", "."], math.nan)
 _ROW_NAME = re.compile(r"(?i)|#|rownames|row[ ._]?(names?|id|number|num|no)?|index|idx|id|sample|cue|unnamed: 0")
@@ -63,38 +66,48 @@ class Layout(NamedTuple):
 
 def find_layout(text: str, skip_lines: int, header_line: int | None, levels: bool) -> Layout:
     """`levels` says that the values are not binary. `header_line` is the header's number, 0 for none, or None."""
-    filled = (line for line in filled_lines(text) if line.text.strip(",;|\t "))
-    kept = (line for line in filled if line.number > skip_lines or line.number == header_line)
-    top = list(islice((line for line in kept if line.number >= (header_line or 0)), _LINES_JUDGED))
-    body = [line for line in top if line.number > (header_line or 0) and not is_comment(line.text)]
+    top = _top_lines(text, skip_lines, header_line or 0)
+    body = [line for line in top if line.number != header_line and not is_comment(line.text)]
     if not body:
         raise InputError("there are no rows of data")
-    # Leading tabs are empty cells, so lines are split as they stand.
-    as_written = {line: text[line.start : line.end].rstrip("\n") for line in top}
-    valued = [as_written[line] for line in body if re.search(r"(?i)\d|true|false", line.text)] or [body[-1].text]
+    # Titles come first, so the later lines with values show what a row is like.
+    valued = [line for line in body if re.search(r"(?i)\d|true|false", line.text)] or body[-1:]
     later = valued[len(valued) // 2 :][-_EXAMPLES:]
-    cells = _choose_cells(later, levels)
-    width = _usual_width([cells.split(line) for line in valued[-_EXAMPLES:]], cells)
-    examples = [cells.split(line) for line in later]
+    cells = _choose_cells([top[line] for line in later], levels)
+    rows = {line: cells.split(top[line]) for line in body}
+    width = _usual_width([rows[line] for line in valued[-_EXAMPLES:]], cells)
+    examples = [rows[line] for line in later]
     text_columns = {k for k in range(width) if all(k < len(row) and cells.value(row[k]) is None for row in examples)}
 
-    first = next((line for line in body if _is_data(cells.split(as_written[line]), cells, width, text_columns)), None)
-    if first is None:
+    data = list(dropwhile(lambda line: not _is_data(rows[line], cells, width, text_columns), body))
+    if not data:
         raise body[-1].error("expected values (0/1, ±1 or true/false), but there is no row of them up to here")
-    rest = body[body.index(first) + 1 :]
-    has_header = any(len(cells.split(as_written[line])) == width for line in body if line.number == first.number - 1)
+    has_header = any(len(row) == width for line, row in rows.items() if line.number == data[0].number - 1)
     may_be_header = header_line is None and not has_header and any(row[0] for row in examples if row)
-    if may_be_header and _is_numbered_header(cells.split(as_written[first]), cells, first, levels):
-        if not rest:
-            raise first.error("this numbers the columns, and no row of 0/1, ±1 or true/false follows")
-        header_line, first = first.number, rest[0]
-    rows = [cells.split(as_written[line]) for line in body if line.number >= first.number]
-    above = {line: _header_cells(as_written[line], cells) for line in top if line.number < first.number}
-    columns = [[row[k] if k < len(row) else "" for row in rows] for k in range(width)]
+    if may_be_header and _is_numbered_header(rows[data[0]], cells, data[0], levels):
+        if len(data) == 1:
+            raise data[0].error("this numbers the columns, and no row of 0/1, ±1 or true/false follows")
+        header_line = data.pop(0).number
+
+    above = {line: _header_cells(written, cells) for line, written in top.items() if line.number < data[0].number}
+    outer = [k for k in range(width) if min(k, width - 1 - k) < _OUTER_COLUMNS]
+    columns = {k: [rows[line][k] if k < len(rows[line]) else "" for line in data] for k in outer}
     names = _names(above, header_line, width, any(cells.value(cell) not in _BINARY for cell in columns[0]), cells)
-    row_names = [k for k in range(width) if _names_rows(columns[k], names[k] if names else None, cells, levels)]
+    row_names = [k for k in outer if _names_rows(columns[k], names[k] if names else None, cells, levels)]
     row_names += [0, 1] if names and names[:2] == _SAMPLER_INDEX else []
-    return Layout(cells, first, len(names or columns), names, row_names)
+    return Layout(cells, data[0], len(names) if names else width, names, row_names)
+
+
+def _top_lines(text: str, skip_lines: int, header_line: int) -> dict[Line, str]:
+    """The lines to judge by, each also as it is written, since a leading tab is an empty cell."""
+    top, count = {}, 0
+    for line in filled_lines(text):
+        if line.number == header_line or (line.number > max(skip_lines, header_line) and line.text.strip(",;|\t ")):
+            top[line] = text[line.start : line.end].rstrip("\n")
+            count += not is_comment(line.text)
+            if count == _LINES_JUDGED or (count > _ENOUGH_TO_DIFFER and line.end > _CHARACTERS_JUDGED):
+                break
+    return top
 
 
 def _choose_cells(lines: list[str], levels: bool) -> Cells:
