@@ -15,6 +15,8 @@ from boltzsim.cli.options import (
     Method,
     ModelName,
     ModelOptions,
+    RelativeTolerance,
+    Rounds,
     RunOptions,
     Temperatures,
     TimeLimit,
@@ -45,13 +47,15 @@ def fit(
     model: Annotated[str, Option(help="rbm, bm, dbn, or a model file to go on from.")] = "rbm",
     n_hidden: Annotated[str | None, Option(metavar="N", help="Hidden units; for a DBN a list, as in 64,32.")] = None,
     method: Annotated[
-        str | None, Option(help="auto (the default), cd, pcd, tempering, exact or pseudolikelihood.")
+        str | None, Option(help="auto (the default), cd, pcd, jumps, tempering, exact or pseudolikelihood.")
     ] = None,
     k: Annotated[int | None, Option("--k", "-k", help="Sweeps for each update.")] = None,
     updates: Updates = None,
     batch_size: Annotated[int | None, Option(help="Rows for each update.")] = None,
+    chains: Annotated[int | None, Option(help="Chains for the model's side of the gradient.")] = None,
+    restarts: Annotated[int | None, Option(help="Starts to train from; the best is kept.")] = None,
     learning_rate: Annotated[float | None, Option(help="The first step size.")] = None,
-    optimizer: Annotated[str | None, Option(help="adam or momentum.")] = None,
+    optimizer: Annotated[str | None, Option(help="auto (the default), adam, momentum or lbfgs.")] = None,
     l1: Annotated[float | None, Option(help="L1 penalty on the weights.")] = None,
     l2: Annotated[float | None, Option(help="L2 penalty; by default chosen on held-out rows.")] = None,
     validation: Annotated[str | None, Option(help="A data file to stop early on.")] = None,
@@ -76,7 +80,7 @@ def fit(
         n_hidden=layers[0] if layers and len(layers) == 1 and model.lower() != "dbn" else layers,
         validation=_second_set(reading, data, validation, validation_array, seed),
         **given(method=method, k=k, updates=updates, batch_size=batch_size, learning_rate=learning_rate),
-        **given(optimizer=optimizer, l1=l1, l2=l2, checkpoint=checkpoint),
+        **given(chains=chains, restarts=restarts, optimizer=optimizer, l1=l1, l2=l2, checkpoint=checkpoint),
     )
     if run.out is None:
         note("note: without --out, the trained model is not kept")
@@ -94,11 +98,12 @@ def likelihood(
     method: Method = None,
     tol: Tolerance = None,
     time_limit: TimeLimit = None,
+    rounds: Rounds = None,
 ) -> None:
     """The log-likelihood of data under a model, in nats a row."""
     seed = run.start(source, data)
     temperatures, model, rows = values.temperatures(kT), model_reading.read(source), reading.read(data, seed)
-    options = run.keywords(method=method, tol=tol, time_limit=time_limit)
+    options = run.keywords(tol=tol, time_limit=time_limit, **values.plan(method, rounds))
     result = bs.log_likelihood(model, rows, kT=temperatures, **options)
     run.finish(result, model, f"{source} {model!r} on {_described(data, rows)}")
 
@@ -123,27 +128,40 @@ def compare(
     test_array: Annotated[str | None, Option(help="The array of test rows, by default in DATA.")] = None,
     test_fraction: Annotated[float, Option(help="The share of rows to hold out.")] = 0.2,
     updates: Updates = None,
+    method: Method = None,
+    tol: Tolerance = None,
+    rtol: RelativeTolerance = None,
     time_limit: Annotated[float | None, Option(help="Seconds for the comparison, training aside.")] = None,
 ) -> None:
     """Train a matched BM and RBM, and compare them.
 
     Both are trained at kT = 1, and then heated or cooled to each --kT and scored on held-out rows.
     """
-    from boltzsim.arguments import positive_number
-    from boltzsim.models.data import binary_rows
-
     seed = run.start(data, test)
-    if time_limit is not None:
-        positive_number(time_limit, "--time-limit")
     temperatures, train = values.temperatures(kT), reading.read(data, seed)
     if (held_out := _second_set(reading, data, test, test_array, seed)) is None:
         train, held_out = _split(train, test_fraction, seed)
-    names = [binary_rows(rows[:1])[1] for rows in (train, held_out)]
-    if train.shape[1] != held_out.shape[1] or (all(names) and set(names[0] or ()) != set(names[1] or ())):
-        raise InputError(f"the {held_out.shape[1]} columns of the test rows are not the {train.shape[1]} of {data}")
+    options = run.keywords(method=method, tol=tol, rtol=rtol, time_limit=time_limit)
+    _check_comparison(train, held_out, options)
     models = bs.fit_matched(train, kT=1.0, n_hidden=n_hidden, **run.keywords(updates=updates))
-    result = bs.compare(models, held_out, kT=temperatures, **run.keywords(time_limit=time_limit))
+    result = bs.compare(models, held_out, kT=temperatures, **options)
     training = {"training_kT": 1.0, "training_rows": len(train), "test_rows": len(held_out)}
     result.attrs["settings"] = json.dumps(json.loads(result.attrs["settings"]) | training)
     title = f"{data}: trained at kT = 1 on {len(train):,} rows, and tested on {len(held_out):,}"
     run.finish(result, models, "\n".join([title, *(f"{name} {model!r}" for name, model in models.items())]))
+
+
+def _check_comparison(train: Any, held_out: Any, options: dict[str, Any]) -> None:
+    """What `compare` would refuse, found before the training and not after it."""
+    import numpy as np
+
+    from boltzsim.arguments import positive_number
+    from boltzsim.estimates.search import Plan
+
+    Plan.checked(options.get("method", "auto"), None, np.ones(1))
+    for name in {"tol", "rtol", "time_limit"} & set(options):
+        positive_number(options[name], name)
+    if train.shape[1] != held_out.shape[1]:
+        raise InputError(f"the test rows have {held_out.shape[1]} columns, but the training rows {train.shape[1]}")
+    if hasattr(train, "columns") and hasattr(held_out, "columns") and (lacking := set(train) - set(held_out)):
+        raise InputError(f"the test rows have no column {min(lacking)!r}")

@@ -26,10 +26,15 @@ DataName = Annotated[str, Argument(metavar="DATA", help="A table of 0/1 or ±1, 
 Temperatures = Annotated[
     str, Option("--kT", "--kt", metavar="KT", help="One temperature, a list (1,2,3) or START:STOP:COUNT (1:4:31).")
 ]
-Method = Annotated[str | None, Option(help="auto (the default), exact, sampling, ais or tempering.")]
+Method = Annotated[str | None, Option(help="auto (the default), exact, sampling, ais, tempering or integration.")]
 Tolerance = Annotated[float | None, Option(help="The error of ln Z to reach, in nats; 0.05 by default.")]
+RelativeTolerance = Annotated[
+    float | None, Option(help="The heat capacity's relative error to reach; 0.01 by default.")
+]
 TimeLimit = Annotated[float | None, Option(help="Seconds for the whole call, compilation aside.")]
-Rounds = Annotated[int | None, Option(help="With --method and --seed, repeats a run that the clock ended.")]
+Rounds = Annotated[
+    str | None, Option(metavar="N", help="With --method and --seed, repeats a run; both take a list, one for each kT.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print a JSON list, with an object for each kT and model.")]
 
 

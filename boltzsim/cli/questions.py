@@ -6,7 +6,17 @@ from typer import Option
 
 import boltzsim as bs
 from boltzsim.cli import values
-from boltzsim.cli.options import Method, ModelName, ModelOptions, Rounds, RunOptions, Temperatures, TimeLimit, Tolerance
+from boltzsim.cli.options import (
+    Method,
+    ModelName,
+    ModelOptions,
+    RelativeTolerance,
+    Rounds,
+    RunOptions,
+    Temperatures,
+    TimeLimit,
+    Tolerance,
+)
 from boltzsim.errors import InputError
 
 
@@ -19,11 +29,14 @@ def logz(
     tol: Tolerance = None,
     time_limit: TimeLimit = None,
     rounds: Rounds = None,
+    starts: Annotated[str | None, Option(help="A data file of states to hunt for modes from.")] = None,
 ) -> None:
     """ln Z and the free energy: exact, checked, or withheld."""
-    run.start(source)
+    run.start(source, starts)
     temperatures, model = values.temperatures(kT), reading.read(source)
-    options = run.keywords(method=method, tol=tol, time_limit=time_limit, rounds=rounds)
+    options = run.keywords(tol=tol, time_limit=time_limit, **values.plan(method, rounds))
+    if starts is not None:
+        options["starts"] = bs.read_data(starts)
     run.finish(bs.log_z(model, kT=temperatures, **options), model, f"{source} {model!r}")
 
 
@@ -33,7 +46,7 @@ def thermo(
     reading: ModelOptions,
     run: RunOptions,
     method: Method = None,
-    rtol: Annotated[float | None, Option(help="The heat capacity's relative error to reach; 0.01 by default.")] = None,
+    rtol: RelativeTolerance = None,
     time_limit: TimeLimit = None,
     rounds: Rounds = None,
     correlations: Annotated[
@@ -43,7 +56,7 @@ def thermo(
     """Energy, entropy, heat capacity and magnetization, with errors."""
     run.start(source)
     temperatures, model = values.temperatures(kT), reading.read(source)
-    options = run.keywords(method=method, rtol=rtol, time_limit=time_limit, rounds=rounds, correlations=correlations)
+    options = run.keywords(rtol=rtol, time_limit=time_limit, correlations=correlations, **values.plan(method, rounds))
     run.finish(bs.thermodynamics(model, kT=temperatures, **options), model, f"{source} {model!r}")
 
 
@@ -70,6 +83,7 @@ def ground(
     time_limit: TimeLimit = None,
     target: Annotated[float | None, Option(help="Stop at this energy or below.")] = None,
     target_cut: Annotated[float | None, Option(help="For a max-cut file: stop at this cut.")] = None,
+    method: Annotated[str | None, Option(help="auto (the default), exact or annealing.")] = None,
     rounds: Rounds = None,
 ) -> None:
     """The lowest energy and its state, or a graph's largest cut."""
@@ -83,7 +97,7 @@ def ground(
     total_weight = -sign * model.couplings.sum() / 2 if is_graph else 0
     if target_cut is not None:
         target = sign * (total_weight - 2 * target_cut)
-    result = bs.ground_state(model, **run.keywords(time_limit=time_limit, target=target, rounds=rounds))
+    result = bs.ground_state(model, **run.keywords(time_limit=time_limit, target=target, **values.plan(method, rounds)))
     in_file = sign * float(result["energy"])
     if is_graph:
         result["cut"] = ((), (total_weight - in_file) / 2, {"long_name": "weight of the cut"})

@@ -47,6 +47,12 @@ def whole_numbers(text: str, option: str, separator: str = ",") -> list[int]:
         raise InputError(f"{option} must be whole numbers, such as 8 or 16{separator}8, not {text!r}") from None
 
 
+def plan(method: str | None, rounds: str | None) -> dict[str, Any]:
+    """`method` and `rounds`, each one value or, to repeat a run, a list with one for each kT."""
+    lists = {"method": method and method.split(","), "rounds": rounds and whole_numbers(rounds, "--rounds")}
+    return {name: each[0] if len(each) == 1 else each for name, each in lists.items() if each}
+
+
 def _assignments(words: list[str], what: str) -> dict[str, str]:
     pairs = [word.rpartition("=") for word in words]
     if not all(name and value for name, _, value in pairs) or len({name for name, _, _ in pairs}) < len(pairs):
