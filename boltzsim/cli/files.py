@@ -22,7 +22,7 @@ def _stored(source: str, reading: ModelOptions) -> tuple[dict[str, Any], Any]:
     if reading != ModelOptions() or not (os.path.isfile(source) and h5py.is_hdf5(source)):
         return {"": reading.read(source)}, None
     with open_hdf5(source) as (file, content):
-        has_model = content != "result" or any(name.startswith("boltzsim_model") for name in file)
+        has_model = content == "model" or any(name.startswith("boltzsim_model") for name in file)
     models = bs.load(source, "model") if has_model else {}
     return models if isinstance(models, dict) else {"": models}, None if content == "model" else bs.load(
         source, "result"

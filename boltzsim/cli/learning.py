@@ -74,6 +74,8 @@ def fit(
     if model.lower() not in _CLASSES and not os.path.exists(model):
         raise InputError(f"--model must be rbm, bm, dbn or a file, not {model!r}")
     start = getattr(bs, _CLASSES[model.lower()]) if model.lower() in _CLASSES else bs.read_model(model)
+    if n_hidden is None and model.lower() in ("rbm", "dbn"):
+        raise InputError(f"--model {model} needs --n-hidden; --model bm has no hidden units unless asked")
     layers = None if n_hidden is None else values.whole_numbers(n_hidden, "--n-hidden")
     rows = reading.read(data, seed)
     options = run.keywords(

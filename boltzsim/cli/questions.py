@@ -67,12 +67,15 @@ def sample(
     reading: ModelOptions,
     run: RunOptions,
     clamp: Annotated[str | None, Option(help="Units to hold fixed, as in 0=1,5=-1.")] = None,
+    method: Annotated[str | None, Option(help="auto (the default), exact, sampling, gibbs, ais or tempering.")] = None,
     time_limit: TimeLimit = None,
+    rounds: Rounds = None,
 ) -> None:
     """Draw states that are close to independent. Without --out they are printed as CSV."""
     run.start(source)
     temperatures, model = values.temperatures(kT), reading.read(source)
-    options = run.keywords(clamp=None if clamp is None else values.clamp(clamp, model), time_limit=time_limit)
+    fixed = None if clamp is None else values.clamp(clamp, model)
+    options = run.keywords(clamp=fixed, time_limit=time_limit, **values.plan(method, rounds))
     run.finish(bs.sample(model, kT=temperatures, n=n, **options), model, f"{source} {model!r}")
 
 

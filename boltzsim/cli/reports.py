@@ -22,7 +22,7 @@ _HEADINGS = {
     "binder": "Binder",
     "mean_log_likelihood": "log-likelihood",
     "row_sem": "± over rows",
-    "likelihood_difference": "less the first model's",
+    "likelihood_difference": "difference",
     "n_parameters": "parameters",
     "method_used": "method",
     "r_hat": "R-hat",
@@ -31,6 +31,7 @@ _HEADINGS = {
 # The comparison has some twenty variables, all of which --json and --out keep.
 _COMPARED = ("n_parameters", "mean_log_likelihood", "row_sem", "likelihood_difference", "is_bound", "log_z", "energy")
 _SHOWN = {"compare": (*_COMPARED, "entropy", "heat_capacity", "status")}
+_UNSHOWN = ("reason", "point_seed", "point_error")
 _LAST = ("status", "method_used", "rounds")
 _MOST_UNITS_SHOWN = 1000
 _MOST_ROWS_SHOWN = 2000
@@ -85,7 +86,7 @@ def _cell(record: Record, name: str, is_key: bool) -> str:
         return numbers.with_error(value, float(error))
     if name == "log_z_lower" and math.isfinite(value):
         return numbers.exact(value) if record.get("status") == EXACT else f"{math.floor(value * 100) / 100:.2f}"
-    return f"{value:.12g}" if name in ("energy", "cut", "maximum") else f"{value:.{7 if is_key else 4}g}"
+    return f"{value:.12g}" if name in ("energy", "cut", "maximum") else f"{value:.{7 if is_key else 6}g}"
 
 
 def _summarised(result: xr.Dataset) -> xr.Dataset:
@@ -108,7 +109,7 @@ def _as_table(result: xr.Dataset) -> list[str]:
     shown = [
         name
         for name in shown
-        if name not in (*leading, "reason") and name.removesuffix("_err") not in set(names) - {name}
+        if name not in (*leading, *_UNSHOWN) and name.removesuffix("_err") not in set(names) - {name}
     ]
     if "status" in names and (result["status"] == EXACT).all():
         shown = [name for name in shown if name not in ("log_z_lower", "rounds")]
@@ -116,7 +117,7 @@ def _as_table(result: xr.Dataset) -> list[str]:
         shown.remove("is_bound")
     shown.sort(key=lambda name: _LAST.index(name) + 1 if name in _LAST else 0)
     if not shown or math.prod(result.sizes[key] for key in keys) > _MOST_ROWS_SHOWN:
-        return [*map(printable, repr(result).split("\n"))]
+        return ["\n".join(map(printable, repr(result).split("\n")))]
     records = list(_records(result, names))
 
     def column(name: str) -> list[str]:
@@ -130,15 +131,20 @@ def _as_table(result: xr.Dataset) -> list[str]:
 def _reasons(records: list[Record], keys: list[str]) -> list[str]:
     places: dict[str, list[str]] = {}
     for record in records:
-        if isinstance(reason := record.get("reason"), str) and reason:
+        if isinstance(reason := record.get("point_error") or record.get("reason"), str) and reason:
             places.setdefault(reason, []).append(", ".join(f"{key} = {_cell(record, key, True)}" for key in keys))
-    return [printable(f"{'; '.join(where) if keys else 'reason'}: {reason}") for reason, where in places.items()]
+    return [
+        printable(f"{'reason' if len(where) == len(records) else '; '.join(where)}: {reason}")
+        for reason, where in places.items()
+    ]
 
 
 def _footnotes(result: xr.Dataset) -> list[str]:
     lines = []
-    if result.attrs.get("kind") == "ground_state" and result["state"].size <= _MOST_UNITS_SHOWN:
-        lines.append(f"state: {' '.join(map(str, result['state'].values.tolist()))}")
+    if result.attrs.get("kind") == "ground_state":
+        state = result["state"].values
+        shown = " ".join(map(str, state.tolist())) if state.size <= _MOST_UNITS_SHOWN else "in --json and --out"
+        lines.append(f"state: {shown}")
     if isinstance(remark := result.attrs.get("note"), str):
         lines.append(printable(remark))
     summed = "status" in result.variables and (result["status"] == EXACT).all() and "state" not in result

@@ -48,7 +48,7 @@ def to_csv(result: xr.Dataset | xr.DataArray, path: PathLike, variables: str | S
 
 def write_csv(result: xr.Dataset, file: TextIO, variables: str | Sequence[str] | None = None) -> None:
     if variables is None:
-        main = set(main_dimensions(result))
+        main = {"unit"} if result.attrs.get("kind") == "ground_state" else set(main_dimensions(result))
         names = [str(name) for name, variable in result.data_vars.items() if set(variable.dims) <= main]
         names = ["state"] if result.attrs.get("kind") in ("sample", "recall") else names or list(map(str, result))
     else:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import naive
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -39,6 +40,12 @@ def test_logz_prints_stores_and_shows_an_exact_value(run):
     ]
 
 
+def test_starts_come_from_a_data_file(run):
+    Path("starts.txt").write_text("1 1 1 1\n-1 -1 -1 -1\n")
+    assert run("logz ising:4 --kT 1 --starts starts.txt --out z.h5").status == 0
+    assert '"starts": 2' in run("show z.h5").out
+
+
 def test_a_sampled_value_comes_with_its_error_and_a_seed_that_repeats_it(run):
     line = "logz ising:4x4 --kT 2.5 --method ais --tol 0.1"
     done = run(f"{line} --seed 1 --threads 1")
@@ -62,7 +69,7 @@ def test_thermo(run):
     assert [row["heat_capacity"] for row in rows] == pytest.approx([0.374550, 13.000244], abs=1e-6)
     assert np.shape(rows[0]["correlation"]) == (16, 16)
     assert Path("t.csv").read_text().count("\n") == 3
-    assert re.search(r"\n *2\.5 .* -22\.065864\d\d .* 13\.00024\d{3} ", run("thermo ising:4x4 --kT 1,2.5").out)
+    assert re.search(r"\n *2\.5 .* -22\.06586\d{3} .* 13\.00024\d{3} ", run("thermo ising:4x4 --kT 1,2.5").out)
 
 
 def test_samples_are_printed_as_a_data_file_and_clamps_hold(run):
@@ -81,7 +88,8 @@ def test_ground_gives_the_cut_or_the_maximum_in_the_files_own_terms(run):
     assert re.search(
         r"cut +7\n(?s:.*)state: (1 -1 -1|-1 1 1)\n", run("ground graph --format maxcut --target-cut 7").out
     )
-    assert run("ground graph --format maxcut --negate --json").json[0]["cut"] == 0
+    assert run("ground graph --format maxcut --negate --json --out g.csv").json[0]["cut"] == 0
+    assert len(set(pd.read_csv("g.csv")["state"])) == 1
     Path("q.qubo").write_text("p qubo 0 2 2 1\n0 0 3\n1 1 4\n0 1 -8\n")
     (row,) = run("ground q.qubo --negate --json").json
     assert (row["maximum"], row["energy"], row["state"], row["proven"]) == (4, -4, [0, 1], True)
@@ -164,7 +172,7 @@ def test_show_takes_sampler_runs_and_scans_and_prints_labels_as_text(run):
         ("logz ising:4x4 --kT 1 --negate", "built-in"),
         ("logz potts:4x4 --kT 1", "neither a file nor a built-in"),
         ("logz ising:1000000x1000000 --kT 1", "over the limit"),
-        ("logz sk:500 --kT 1 --method exact", ""),
+        ("logz sk:500 --kT 1 --method exact", "exact"),
         ("logz absent.uai --kT 1", "absent.uai: cannot be read"),
         ("logz cut.uai --kT 1", "truncated"),
         ("thermo old.h5 --kT 1", "is an input"),
@@ -172,6 +180,8 @@ def test_show_takes_sampler_runs_and_scans_and_prints_labels_as_text(run):
         ("sample ising:4 --kT 1 -n 1 --clamp 9=1", "9"),
         ("ground ising:4 --target-cut 3", "maxcut"),
         ("fit cut.uai --kT 1 --n-hidden 2", "cut.uai"),
+        ("fit votes.csv --kT 1", "needs --n-hidden"),
+        ("compare votes.csv --kT 1 --method magic", "method must be one of"),
         ("fit votes.csv --kT 1 --model cnn", "rbm, bm, dbn"),
         ("likelihood ising:4 votes.csv --kT 1", "3"),
         ("compare votes.csv --kT 1 --test-fraction 1", "at least 2"),

@@ -44,7 +44,7 @@ def test_other_names_become_distinct_text(names, labels):
 
 @pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
 def test_reads_follow_the_boltzmann_distribution(vartype):
-    bqm = dimod.BQM({"z": 0.7, (1, 2): -0.3, 0: 0}, {("z", 0): -1.0, ((1, 2), 0): 0.8}, 5, vartype)
+    bqm = dimod.BQM({"z": 0.7, (1, 2): -0.3, 0: 0.15}, {("z", 0): -1.0, ((1, 2), 0): 0.8}, 5, vartype)
     reads = BoltzmannSampler().sample(bqm, kT=1.5, num_reads=20_000, seed=0)
     levels = np.sort(dimod.ExactSolver().sample(bqm).record.energy)
     counts = [np.isclose(reads.record.energy, level).sum() for level in levels]
