@@ -15,7 +15,8 @@ from boltzsim.models import EnergyModel, require_energy_model
 from boltzsim.runtime import Deadline, OutOfTime, Workers, generator, progress_bar, resolve_seed
 
 _RUNS_PER_ROUND = 2
-_FIRST_SWEEPS = 12
+# The first round gets about this many CPU cycles, within these numbers of sweeps.
+_FIRST_CYCLES, _FIRST_SWEEPS = 4e6, (12, 80)
 _GROWTH = 1.5
 _MAX_ROUNDS = 60
 # With a target, annealing gets this many CPU cycles before an exact solver is looked for, unless the model is tiny.
@@ -72,10 +73,6 @@ def ground_state(
     return results.build("ground_state", variables, units=model.units, seed=seed, settings=settings)
 
 
-def _sweeps(round_: int) -> int:
-    return int(_FIRST_SWEEPS * _GROWTH**round_)
-
-
 class _Search:
     """Rounds of annealing, each longer than the last. `best` depends only on the seed and the number of `rounds`."""
 
@@ -100,6 +97,9 @@ class _Search:
     def _cooling(self) -> Cooling:
         return Cooling(self._model)
 
+    def _sweeps(self, round_: int) -> int:
+        return int(np.clip(_FIRST_CYCLES / self._cooling.cycles, *_FIRST_SWEEPS) * _GROWTH**round_)
+
     def proof(self) -> np.ndarray:
         solver = exact.choose(self._model, "ground", 1, self._deadline.limit)
         try:
@@ -111,8 +111,8 @@ class _Search:
     def proof_if_needed(self) -> np.ndarray | None:
         """None if it costs too much, or if a short anneal reaches the target."""
         if self._enough > -np.inf and self._model.n_units > _TINY:
-            cycles = _RUNS_PER_ROUND * self._cooling.cycles * np.cumsum([_sweeps(k) for k in range(_MAX_ROUNDS)])
-            self.anneal(int(np.searchsorted(cycles, _HEAD_START)))
+            first_round = _RUNS_PER_ROUND * self._cooling.cycles * self._sweeps(0)
+            self.anneal(int(np.searchsorted(first_round * np.cumsum(_GROWTH ** np.arange(_MAX_ROUNDS)), _HEAD_START)))
             if self.best.energy <= self._enough:
                 return None
         try:
@@ -127,12 +127,12 @@ class _Search:
         while self.rounds < rounds and self.best.energy > self._enough:
             at_once = range(self.rounds, min(rounds, self.rounds + max(1, self._workers.threads // _RUNS_PER_ROUND)))
             spare = self._deadline.remaining + 0.05 * self._deadline.limit
-            wave = [k for k in at_once if k == 0 or _sweeps(k) * self._seconds_per_sweep < spare]
+            wave = [k for k in at_once if k == 0 or self._sweeps(k) * self._seconds_per_sweep < spare]
             if not wave:
                 return
             started = self._deadline.elapsed
             runs = self._runs(wave)
-            self._seconds_per_sweep = (self._deadline.elapsed - started) / _sweeps(wave[-1])
+            self._seconds_per_sweep = (self._deadline.elapsed - started) / self._sweeps(wave[-1])
             for first in range(0, len(runs), _RUNS_PER_ROUND):
                 finished = [found for found in runs[first : first + _RUNS_PER_ROUND] if found]
                 if len(finished) < _RUNS_PER_ROUND or self.best.energy <= self._enough:
@@ -153,7 +153,7 @@ class _Search:
                     self._deadline.check()
 
             try:
-                return cooling.run(_sweeps(job[0]), generator(self._seed, *job), check)
+                return cooling.run(self._sweeps(job[0]), generator(self._seed, *job), check)
             except OutOfTime:
                 return None
 

@@ -23,7 +23,8 @@ _MAX_LISTED = 60
 _A_DAY = 86_400.0
 _HOPELESS_SECONDS = 1e15
 # Parts that eliminate within this width are solved together, in one compiled loop.
-_NARROW = 12
+_NARROW = 15
+_SECONDS_TO_PLAN_A_PART = 1e-3
 
 
 def choose(
@@ -75,6 +76,14 @@ def _refusal(solver: Solver, request: Request) -> str:
     return f"the exact {_TASKS[request.task]} would take {cost} (at best by {solver.name}: {solver.size})"
 
 
+def _require_time_to_plan(seconds: float, request: Request) -> None:
+    if seconds > request.seconds + 1:
+        raise TooCostly(
+            f"just planning the exact {_TASKS[request.task]} of so large a model would take about {seconds:.0f} s, "
+            f"over the time limit of {request.seconds:.3g} s"
+        )
+
+
 def _connected(problem: Problem, request: Request) -> Solver:
     """The best solver for a connected problem, whether or not it fits."""
     solvers: list[Solver] = [Enumeration(problem, request)]
@@ -99,12 +108,16 @@ def _connected(problem: Problem, request: Request) -> Solver:
     if len(problem) <= 2000 or problem.graph.nnz <= 2 * _MAX_LISTED * problem.degrees.max():
         solvers.append(LayerSum(problem, request, find_layer(problem)))
     rival = min(solver.seconds for solver in solvers if solver.complete) / request.n_temperatures
-    if rival > 2 * search_seconds(problem) and (order := find_order(problem, rival)):
+    order = None
+    if rival > 2 * search_seconds(problem):
+        _require_time_to_plan(search_seconds(problem), request)
+        order = find_order(problem, rival, request.seconds)
+    if order:
         solvers.append(Elimination(problem, request, order))
     elif rival > _HOPELESS_SECONDS and not any(_fits(solver, request) for solver in solvers):
         raise TooCostly(
             f"the exact {_TASKS[request.task]} is out of reach: a sum would run over {best().size}, and no order of "
-            f"elimination was found with tables of 2^{MAX_WIDTH} entries or fewer"
+            f"elimination was found that fits the time limit of {request.seconds:.3g} s"
         )
     return best()
 
@@ -123,12 +136,12 @@ def _by_parts(problem: Problem, request: Request) -> Solver:
 
     def add(units: np.ndarray, part: Problem, narrow: bool = False) -> None:
         nonlocal spent
-        share = request._replace(share_of_extras=len(units) / len(problem))
+        share = request._replace(share_of_extras=max(len(units) / len(problem), 1 / len(sizes)))
         solver = Elimination(part, share, greedy_order(part)) if narrow else _connected(part, share)
         parts.append((units, solver))
         spent += solver.seconds
         if spent > request.seconds:
-            raise TooCostly(_refusal(Parts(problem, request, parts), request))
+            raise TooCostly(f"{_refusal(Parts(problem, request, parts), request)}, counting only some of its parts")
 
     # The largest part goes first: it is the likeliest to be refused.
     if sizes.max() > _ALWAYS_ENUMERATED:
@@ -136,12 +149,15 @@ def _by_parts(problem: Problem, request: Request) -> Solver:
         add(units, problem.subset(units))
         pending[sizes.argmax()] = False
     rest = np.flatnonzero(pending[part_of])
-    eliminated = rest[greedy_order(problem.subset(rest), max_width=_NARROW).units]
+    others = problem.subset(rest)
+    _require_time_to_plan(spent + search_seconds(others), request)
+    eliminated = rest[greedy_order(others, max_width=_NARROW).units]
     narrow = np.bincount(part_of[eliminated], minlength=len(sizes)) == sizes
     if narrow.any():
         units = np.flatnonzero(narrow[part_of])
         add(units, problem.subset(units), narrow=True)
     pending &= ~narrow
+    _require_time_to_plan(spent + _SECONDS_TO_PLAN_A_PART * pending.sum(), request)
     grouped = visits[pending[part_of[visits]]]
     wide = problem.subset(grouped)
     for start, stop in pairwise([0, *sizes[pending].cumsum()]):

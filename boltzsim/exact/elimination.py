@@ -21,7 +21,7 @@ _SHARED_WIDTH = 17
 _ENTRIES_PER_JOB = 2**22
 _STEP_IN_ENTRIES = 50
 _CHILD_IN_ENTRIES = 0.2
-_MAX_PHASE_ENTRIES = 2**25
+_MAX_PHASE_BYTES = 2**31
 
 
 def _tree(order: Order) -> tuple[Tree, int]:
@@ -83,18 +83,19 @@ class Elimination(Solver):
         recorded = 1e-4 + self._work[self._segments].sum() * SECONDS_PER_ENTRY + 4e-9 * (space + entries)
         marginals, repeats = recorded + 2 * forward, request.n_temperatures
         drawing = recorded + request.n_samples * (20e-9 * n + 2e-9 * len(tree.scopes))
-        counting = (problem.visible.sum() // (2 * WIDTH) + 1) * 5 * forward
+        n_transforms = (problem.visible.sum() + 1) // (2 * WIDTH) + 1
+        counting, phase_bytes = n_transforms * 5 * forward, n_transforms * 16.0 * WIDTH * space + 8.0 * entries
         self._counts = self._correlates = False
         self.memory = 8.0 * space + 200.0 * n + 8.0 * self._kept * (request.task != "log_z")
         seconds = {"log_z": forward, "ground": recorded, "sample": drawing}.get(request.task, 2 * forward + marginals)
         if request.task == "moments":
             self.memory += 8.0 * (3 * space + 2 * n * repeats)
-            self._counts = entries <= _MAX_PHASE_ENTRIES and counting * repeats <= request.seconds_for_extras
+            self._counts = phase_bytes <= _MAX_PHASE_BYTES and counting * repeats <= request.seconds_for_extras
             self._correlates = request.correlations and n * marginals * repeats <= request.seconds / 2
             self.complete = self._counts and self._correlates == request.correlations
             seconds += self._counts * counting + self._correlates * n * marginals
             seconds += drawing * (request.n_samples > 0 and not self.complete)
-            self.memory += self._counts * 2 * 128.0 * space + self._correlates * 24.0 * n * n * repeats
+            self.memory += self._counts * phase_bytes + self._correlates * 24.0 * n * n * repeats
         self.seconds = seconds * repeats
 
     def _forward(

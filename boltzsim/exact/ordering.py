@@ -1,18 +1,21 @@
 """The search for an order of elimination that keeps the tables small."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from boltzsim.exact.solver import Problem
+from boltzsim.kernels.graphs import grow_regions
 from boltzsim.kernels.ordering import OUT_OF_ROOM, TIE_BITS, eliminate_greedily, workspace
 
 MAX_WIDTH = 36
 SECONDS_PER_ENTRY = 3e-9
 
 _MAX_ENTRIES = 2.0**44
-_PROBE_SIZE = 4096
+_PATCH_SIZE = 4096
+_REGIONS = 256
+_MIN_FILL, _PLAIN_SWEEP = 0, 2
 _RESTARTS = 40
 _SECONDS_FOR_RESTARTS = 0.1
 
@@ -60,8 +63,8 @@ def greedy_order(
         room *= 4
 
 
-def _sweeps(problem: Problem) -> Iterator[np.ndarray | None]:
-    """Tiers to try. Minimum fill alone grows many fronts that meet in a wide table; a sweep keeps a single front."""
+def _tiers(problem: Problem) -> Iterator[np.ndarray | None]:
+    """Ways to eliminate. Minimum fill alone grows many fronts that meet in a wide table; a sweep keeps a single one."""
     yield None
     visits, _ = problem.walk_from(int(problem.walk[0][-1]))
     visits, levels = problem.walk_from(int(visits[-1]))
@@ -75,30 +78,57 @@ def _sweeps(problem: Problem) -> Iterator[np.ndarray | None]:
     yield balance - balance.min()
 
 
-def find_order(problem: Problem, seconds_to_beat: float = np.inf) -> Order | None:
-    """The best order found for a connected problem, or None if all are far too wide or slower than the time to beat.
+def _is_tangled(problem: Problem) -> bool:
+    """Whether every order is provably too wide, as for a large random graph, whose small patches look like trees.
+
+    Merging connected regions never makes a graph wider, and one of width w has at most w edges for each unit.
+    """
+    n = len(problem)
+    if problem.graph.nnz > 2 * MAX_WIDTH * n:
+        return True
+    if n < 4 * _REGIONS:
+        return False
+    queue, regions, touching = np.empty(n, np.int64), np.full(n, -1), np.zeros((_REGIONS, _REGIONS), bool)
+    queue[:_REGIONS] = np.random.default_rng(0).choice(n, _REGIONS, replace=False)
+    regions[queue[:_REGIONS]] = np.arange(_REGIONS)
+    grow_regions(*problem.adjacency, queue, regions, touching)
+    return np.triu(touching, 1).sum() > MAX_WIDTH * _REGIONS
+
+
+def _search(problem: Problem, max_entries: float, ways: Container[int] | None = None) -> tuple[Order | None, int]:
+    """The best order among those `ways` of `_tiers`, by default all and then random ties, and which way gave it."""
+    best, best_way, one_search = None, _MIN_FILL, search_seconds(problem)
+
+    def attempts() -> Iterator[tuple[int, np.ndarray | None, np.ndarray | None]]:
+        yield from ((way, tiers, None) for way, tiers in enumerate(_tiers(problem)) if ways is None or way in ways)
+        rng = np.random.default_rng(0)
+        for _ in range(min(_RESTARTS, int(_SECONDS_FOR_RESTARTS / one_search)) if best and ways is None else 0):
+            yield _MIN_FILL, None, rng.integers(2**TIE_BITS, size=len(problem))
+
+    for tried, (way, tiers, ties) in enumerate(attempts(), 1):
+        order = greedy_order(problem, tiers, ties, max_entries=max_entries)
+        if len(order.units) == len(problem) and order.entries < max_entries:
+            best, best_way, max_entries = order, way, order.entries
+        if best and tried * one_search > max_entries * SECONDS_PER_ENTRY / (2 if ties is None else 20):
+            break
+    return best, best_way
+
+
+def find_order(problem: Problem, seconds_to_beat: float = np.inf, time_limit: float = np.inf) -> Order | None:
+    """The best order found for a connected problem, or None if all are slower than a rival or far over the limit.
 
     The search takes a small share of the time that its best order will. It never looks at the clock.
     """
-    n, one_search = len(problem), search_seconds(problem)
-    if problem.graph.nnz > 2 * MAX_WIDTH * n:
+    if _is_tangled(problem):
         return None
-    # What is too wide in a small patch is too wide as a whole, and is found out far sooner.
-    if n > 2 * _PROBE_SIZE and find_order(problem.subset(problem.walk[0][:_PROBE_SIZE])) is None:
+    max_entries, allowed = min(_MAX_ENTRIES, seconds_to_beat / SECONDS_PER_ENTRY), time_limit / SECONDS_PER_ENTRY
+    if len(problem) <= 2 * _PATCH_SIZE:
+        # An order that is over the limit is still worth finding, to tell the user its cost.
+        return _search(problem, max_entries)[0]
+    # A patch shows far sooner which way suits the graph, or that none does.
+    max_entries = min(max_entries, allowed)
+    in_patch, way = _search(problem.subset(np.sort(problem.walk[0][:_PATCH_SIZE])), max_entries)
+    if in_patch is None:
         return None
-    best, entries, spent = None, min(_MAX_ENTRIES, seconds_to_beat / SECONDS_PER_ENTRY), 0.0
-
-    def attempts() -> Iterator[tuple[np.ndarray | None, np.ndarray | None]]:
-        yield from ((tiers, None) for tiers in _sweeps(problem))
-        rng = np.random.default_rng(0)
-        for _ in range(min(_RESTARTS, int(_SECONDS_FOR_RESTARTS / one_search)) if best else 0):
-            yield None, rng.integers(2**TIE_BITS, size=n)
-
-    for attempt, (tiers, ties) in enumerate(attempts()):
-        order = greedy_order(problem, tiers, ties, max_entries=entries)
-        if len(order.units) == n and order.entries < entries:
-            best, entries = order, order.entries
-        spent += one_search
-        if spent > entries * SECONDS_PER_ENTRY / (2 if ties is None else 20) or (not best and attempt and spent > 1):
-            break
-    return best
+    promising = in_patch.entries * len(problem) / _PATCH_SIZE < max_entries
+    return _search(problem, max_entries, {_MIN_FILL, _PLAIN_SWEEP, way} if promising else {way})[0]

@@ -82,7 +82,7 @@ class Request(NamedTuple):
 
     @property
     def seconds_for_extras(self) -> float:
-        return min(self.seconds / 4, _SECONDS_FOR_EXTRAS * self.share_of_extras)
+        return min(self.seconds / 4, _SECONDS_FOR_EXTRAS) * self.share_of_extras
 
 
 class Runner(NamedTuple):

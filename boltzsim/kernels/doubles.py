@@ -17,15 +17,16 @@ _LN2 = math.log(2)
 _LN2_REST = 2.3190468138462996e-17
 # Adding this rounds to a whole number, and leaves that number plus the exponent's bias in the lowest bits.
 _ROUNDER = 1.5 * 2.0**52 + 1023
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 _ATANH_SERIES = tuple(2 / k for k in range(19, 0, -2))
 
 
 @helper
 def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
-    value = fma(x, coefficients[0], coefficients[1])
-    for k in range(2, len(coefficients)):
-        value = fma(value, x, coefficients[k])
+    """An even number of coefficients, highest first, taken in pairs to halve the chain of dependent steps."""
+    square, value = x * x, fma(x, coefficients[0], coefficients[1])
+    for k in range(2, len(coefficients), 2):
+        value = fma(value, square, fma(x, coefficients[k], coefficients[k + 1]))
     return value
 
 

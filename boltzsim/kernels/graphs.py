@@ -51,3 +51,22 @@ def align_in_turn(
             return False
         spins[unit] = -1 if wants_down else 1
     return True
+
+
+@kernel
+def grow_regions(
+    starts: np.ndarray, neighbours: np.ndarray, queue: np.ndarray, regions: np.ndarray, touching: np.ndarray
+) -> None:
+    """Grow a connected region from each seed, and mark in the square `touching` which regions meet.
+
+    `queue` begins with the seeds, which have their numbers in `regions`; all other units have -1 there.
+    """
+    done, size = 0, len(touching)
+    while done < size:
+        unit = queue[done]
+        for other in neighbours[starts[unit] : starts[unit + 1]]:
+            if regions[other] < 0:
+                queue[size], regions[other] = other, regions[unit]
+                size += 1
+            touching[regions[unit], regions[other]] = True
+        done += 1

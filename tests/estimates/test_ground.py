@@ -51,9 +51,9 @@ def test_annealing_reaches_the_proven_energy_at_any_scale(name, scale):
     ising = hard_cases()[name].to_ising()
     model = bs.Ising(ising.couplings * scale, ising.fields * scale, ising.offset * scale)
     proven = bs.ground_state(model, method="exact", time_limit=60)
-    found = bs.ground_state(model, method="annealing", target=proven.energy, rounds=18, seed=0)
+    found = bs.ground_state(model, method="annealing", target=proven.energy, rounds=14, seed=0)
     assert float(found.energy) == pytest.approx(float(proven.energy), rel=1e-12)
-    assert found.rounds < 18 and not found.proven
+    assert found.rounds < 14 and not found.proven
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_chains_share_their_best_regions():
     """No single chain gets all of 300 separate glasses right."""
     parts = [bs.Ising.spin_glass((4, 4), seed=seed) for seed in range(300)]
     model = bs.Ising(sp.block_diag([part.couplings for part in parts]))
-    found = bs.ground_state(model, rounds=9, seed=0)
+    found = bs.ground_state(model, rounds=5, seed=0)
     assert float(found.energy) == pytest.approx(float(bs.ground_state(model, method="exact").energy), rel=1e-12)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 import boltzsim as bs
-from boltzsim.exact import TooCostly, choice, choose
+from boltzsim.exact import TooCostly, choice, choose, ordering
 from boltzsim.exact.ordering import find_order
 from boltzsim.exact.solver import Problem
 from boltzsim.runtime import Deadline, OutOfTime, Workers
@@ -71,6 +71,7 @@ def test_uncoupled_hidden_units_are_summed_out_of_a_boltzmann_machine():
         ((20, 90), {"boundary": "open"}, 21),
         ((20, 20), {"boundary": "open", "kind": "triangular"}, 21),
         ((10, 10), {}, 21),
+        ((16, 600), {"boundary": "open"}, 17),
         ((4, 4, 30), {"boundary": "open"}, 17),
     ],
 )
@@ -140,6 +141,22 @@ def test_each_part_gets_its_own_solver():
 def test_refusals_state_the_cost(model, message):
     with pytest.raises(TooCostly, match=message):
         choose(model, "log_z", 1, 60)
+
+
+def test_a_large_random_graph_is_refused_without_a_search(monkeypatch):
+    monkeypatch.delattr(ordering, "greedy_order")
+    once = sp.triu(sp.random_array((20_000, 20_000), density=2e-4, random_state=np.random.default_rng(0)), 1)
+    with pytest.raises(TooCostly, match="no order"):
+        choose(bs.Ising(once + once.T), "log_z", 1, 60)
+
+
+@pytest.mark.parametrize(
+    "model", [naive.random_rbm(784, 28, np.random.default_rng(0), 0.1), bs.Ising.sherrington_kirkpatrick(39, seed=0)]
+)
+def test_a_known_temperature_extends_the_reach(model):
+    assert choose(model, "log_z", 1, 60, max_beta=1).seconds <= 60
+    with pytest.raises(TooCostly):
+        choose(model, "log_z", 1, 60, max_beta=1e4)
 
 
 def test_the_memory_limit(monkeypatch):
