@@ -111,8 +111,8 @@ class BlockSum(Solver, ABC):
         found = stacked(
             {
                 "log_z": tally.log_weight - beta * tally.lowest,
-                "energy": np.float64(tally.lowest + tally.excess),
-                "energy_variance": np.float64(tally.variance),
+                "energy": np.asarray(tally.lowest + tally.excess),
+                "energy_variance": np.asarray(tally.variance),
                 **tally.means,
             }
             for beta, tally in zip(betas, tallies, strict=True)

@@ -114,7 +114,7 @@ class Elimination(Solver):
         record = (np.empty(0) if chances is None else chances), int(self._tree.records[first])
 
         def work(job: tuple[int, int, int, int]) -> None:
-            scratch = aligned_zeros(7 * CHUNK, float), _places()
+            scratch = aligned_zeros(kernels.SCRATCH_SIZE, float), _places()
             kernels.sum_out(
                 self._tree, penalties, 1.0 if maximize else beta, maximize, job, tables, shifts, *record, *scratch
             )

@@ -125,10 +125,12 @@ def find_order(problem: Problem, seconds_to_beat: float = np.inf, time_limit: fl
     if len(problem) <= 2 * _PATCH_SIZE:
         # An order that is over the limit is still worth finding, to tell the user its cost.
         return _search(problem, max_entries)[0]
-    # A patch shows far sooner which way suits the graph, or that none does.
-    max_entries = min(max_entries, allowed)
-    in_patch, way = _search(problem.subset(np.sort(problem.walk[0][:_PATCH_SIZE])), max_entries)
-    if in_patch is None:
-        return None
-    promising = in_patch.entries * len(problem) / _PATCH_SIZE < max_entries
-    return _search(problem, max_entries, {_MIN_FILL, _PLAIN_SWEEP, way} if promising else {way})[0]
+    # Patches at its two ends show far sooner which way suits a large graph, or that none does.
+    max_entries, visits = min(max_entries, allowed), problem.walk[0]
+    projected = np.inf
+    for walk in problem.walk_from(int(visits[-1]))[0], visits:
+        in_patch, way = _search(problem.subset(np.sort(walk[:_PATCH_SIZE])), max_entries)
+        if in_patch is None:
+            return None
+        projected = min(projected, in_patch.entries * len(problem) / _PATCH_SIZE)
+    return _search(problem, max_entries, {way, _PLAIN_SWEEP})[0] if projected < 4 * max_entries else None

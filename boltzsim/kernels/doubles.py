@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.extending import intrinsic
 
 from boltzsim.kernels.jit import helper
-from boltzsim.kernels.lanes import Typed, _call, convert, fma, reinterpret, select
+from boltzsim.kernels.lanes import Typed, _call, _intrinsic, convert, fma, reinterpret, select
 
 WIDTH = 8
 UNDERFLOW = 708.0
@@ -66,7 +65,7 @@ def magnitude(x: Any) -> Any:
     return reinterpret(reinterpret(x, np.int64) & (2**63 - 1), np.float64)
 
 
-@intrinsic
+@_intrinsic
 def permute(_: Any, value: Any, indices: Any) -> Typed:
     """`value[indices[k]]` in lane k, for `WIDTH` lanes and int64 indices."""
 

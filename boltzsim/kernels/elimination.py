@@ -17,7 +17,12 @@ CHUNK = 2**CHUNK_BITS
 NONE = -1
 
 _LANE_BITS = 3
+_LANES = np.arange(WIDTH)
 _VARIANCE = 2
+_COMPLEX = 2 * WIDTH
+# Scratch space holds a chunk with the spin down and one with it up for each of three rows, and then the fields.
+_PULLS = 6 * CHUNK
+SCRATCH_SIZE = _PULLS + CHUNK
 
 
 class Tree(NamedTuple):
@@ -89,8 +94,9 @@ def _locate(tree: Tree, child: int, chunk: int, first_bit: int, n_bits: int, pla
 
 
 @helper
-def _lane_pattern(mask: int, lanes: Any) -> Any:
+def _lane_pattern(mask: int) -> Any:
     """Which of the child's entries, counted from the first lane's, each lane needs."""
+    lanes = load(_LANES, 0, WIDTH)
     pattern, stride = lanes & 0, 1
     for bit in range(_LANE_BITS):
         step = stride * (mask >> bit & 1)
@@ -99,7 +105,36 @@ def _lane_pattern(mask: int, lanes: Any) -> Any:
     return pattern
 
 
-_LANES = np.arange(WIDTH)
+@helper
+def _tabulate_pulls(couplings: np.ndarray, n_bits: int, scratch: np.ndarray) -> None:
+    """The field on a step's spin from the lowest bits of its scope, for each entry of a chunk."""
+    pulls = splat(0.0, np.float64, WIDTH)
+    for bit in range(min(len(couplings), _LANE_BITS)):
+        coupling = splat(couplings[bit], np.float64, WIDTH)
+        pulls += select((load(_LANES, 0, WIDTH) >> bit & 1) == 1, coupling, 0.0 - coupling)
+    store(scratch, _PULLS, pulls)
+    for bit in range(_LANE_BITS, n_bits):
+        for k in range(_PULLS, _PULLS + (1 << bit), WIDTH):
+            pulls = load(scratch, k, WIDTH)
+            store(scratch, k, pulls - couplings[bit])
+            store(scratch, k + (1 << bit), pulls + couplings[bit])
+
+
+@helper
+def _add_child(
+    mask: int, half: int, places: np.ndarray, tables: np.ndarray, shifts: np.ndarray, size: int, scratch: np.ndarray
+) -> None:
+    """Add a child's entries, as found by `_locate`, to the chunk's."""
+    pattern = _lane_pattern(mask)
+    for row in range(len(tables)):
+        shift = 0.0 if row == _VARIANCE else shifts[row]
+        offset = row * tables.shape[1] + places[CHUNK]
+        for k in range(size >> _LANE_BITS):
+            source, target = places[k] + offset, 2 * row * CHUNK + k * WIDTH
+            down = permute(load(tables, source, WIDTH), pattern) - shift
+            up = permute(load(tables, source + half, WIDTH), pattern) - shift
+            store(scratch, target, load(scratch, target, WIDTH) + down)
+            store(scratch, target + CHUNK, load(scratch, target + CHUNK, WIDTH) + up)
 
 
 @kernel
@@ -124,21 +159,11 @@ def sum_out(
     """
     first, last, share, n_shares = job
     n_rows, row_size = tables.shape
-    at_pulls = 6 * CHUNK
     for v in range(first, last):
         start, width = tree.starts[v], tree.starts[v + 1] - tree.starts[v]
         n_bits = max(min(width, CHUNK_BITS), _LANE_BITS)
         size, n_chunks = 1 << n_bits, 1 << max(width - n_bits, 0)
-        pulls = splat(0.0, np.float64, WIDTH)
-        for bit in range(min(width, _LANE_BITS)):
-            coupling = splat(tree.couplings[start + bit], np.float64, WIDTH)
-            pulls += select((load(_LANES, 0, WIDTH) >> bit & 1) == 1, coupling, 0.0 - coupling)
-        store(scratch, at_pulls, pulls)
-        for bit in range(_LANE_BITS, n_bits):
-            for k in range(at_pulls, at_pulls + (1 << bit), WIDTH):
-                pulls = load(scratch, k, WIDTH)
-                store(scratch, k, pulls - tree.couplings[start + bit])
-                store(scratch, k + (1 << bit), pulls + tree.couplings[start + bit])
+        _tabulate_pulls(tree.couplings[start : start + width], n_bits, scratch)
         if_down, if_up = penalties[tree.units[v], 0], penalties[tree.units[v], 1]
 
         for chunk in range(n_chunks * share // n_shares, n_chunks * (share + 1) // n_shares):
@@ -148,23 +173,14 @@ def sum_out(
             for row in range(n_rows):
                 factor = -beta if row == 0 else 2.0 - row
                 for k in range(0, size, WIDTH):
-                    pulls = load(scratch, at_pulls + k, WIDTH) + pull
+                    pulls = load(scratch, _PULLS + k, WIDTH) + pull
                     store(scratch, 2 * row * CHUNK + k, (if_down + pulls) * factor)
                     store(scratch, (2 * row + 1) * CHUNK + k, (if_up - pulls) * factor)
 
             child = tree.first_child[v]
             while child != NONE:
                 half = _locate(tree, child, chunk, _LANE_BITS, n_bits, places)
-                pattern = _lane_pattern(tree.masks[child], load(_LANES, 0, WIDTH))
-                for row in range(n_rows):
-                    shift = 0.0 if row == _VARIANCE else shifts[row, child]
-                    offset = row * row_size + places[CHUNK]
-                    for k in range(size >> _LANE_BITS):
-                        source, target = places[k] + offset, 2 * row * CHUNK + k * WIDTH
-                        down = permute(load(tables, source, WIDTH), pattern) - shift
-                        up = permute(load(tables, source + half, WIDTH), pattern) - shift
-                        store(scratch, target, load(scratch, target, WIDTH) + down)
-                        store(scratch, target + CHUNK, load(scratch, target + CHUNK, WIDTH) + up)
+                _add_child(tree.masks[child], half, places, tables, shifts[:, child], size, scratch)
                 child = tree.next_sibling[child]
 
             target, record = tree.slots[v] + chunk * size, tree.records[v] + chunk * size - chances_from
@@ -242,10 +258,10 @@ def spread_marginals(
 @helper
 def _multiply(numbers: np.ndarray, at: int, factors: np.ndarray, factor_at: int) -> None:
     """Complex vectors, each stored as its real parts and then its imaginary ones."""
-    a, b = load(numbers, 2 * WIDTH * at, WIDTH), load(numbers, 2 * WIDTH * at + WIDTH, WIDTH)
-    c, d = load(factors, 2 * WIDTH * factor_at, WIDTH), load(factors, 2 * WIDTH * factor_at + WIDTH, WIDTH)
-    store(numbers, 2 * WIDTH * at, a * c - b * d)
-    store(numbers, 2 * WIDTH * at + WIDTH, a * d + b * c)
+    a, b = load(numbers, _COMPLEX * at, WIDTH), load(numbers, _COMPLEX * at + WIDTH, WIDTH)
+    c, d = load(factors, _COMPLEX * factor_at, WIDTH), load(factors, _COMPLEX * factor_at + WIDTH, WIDTH)
+    store(numbers, _COMPLEX * at, a * c - b * d)
+    store(numbers, _COMPLEX * at + WIDTH, a * d + b * c)
 
 
 @kernel
@@ -266,12 +282,12 @@ def mean_phases(
     for v in range(len(tree.units)):
         width = tree.starts[v + 1] - tree.starts[v]
         n_bits = min(width, CHUNK_BITS)
-        if_down, if_up = load(phases, 0, 16), load(phases, 16 * counted[tree.units[v]], 16)
+        if_down, if_up = load(phases, 0, _COMPLEX), load(phases, _COMPLEX * counted[tree.units[v]], _COMPLEX)
         for chunk in range(1 << (width - n_bits)):
             for k in range(1 << n_bits):
                 p_up = chances[tree.records[v] + (chunk << n_bits) + k]
-                store(scratch, 32 * k, if_down * (1 - p_up))
-                store(scratch, 32 * k + 16, if_up * p_up)
+                store(scratch, 2 * k * _COMPLEX, if_down * (1 - p_up))
+                store(scratch, (2 * k + 1) * _COMPLEX, if_up * p_up)
             child = tree.first_child[v]
             while child != NONE:
                 half = _locate(tree, child, chunk, 0, n_bits, places)
@@ -280,7 +296,7 @@ def mean_phases(
                     _multiply(scratch, 2 * k + 1, tables, places[k] + places[CHUNK] + half)
                 child = tree.next_sibling[child]
             for k in range(1 << n_bits):
-                summed = load(scratch, 32 * k, 16) + load(scratch, 32 * k + 16, 16)
-                store(tables, 16 * (tree.slots[v] + (chunk << n_bits) + k), summed)
+                summed = load(scratch, 2 * k * _COMPLEX, _COMPLEX) + load(scratch, (2 * k + 1) * _COMPLEX, _COMPLEX)
+                store(tables, _COMPLEX * (tree.slots[v] + (chunk << n_bits) + k), summed)
         if width == 0:
             _multiply(result, 0, tables, tree.slots[v])

@@ -49,7 +49,7 @@ def workspace(n_units: int, max_edges: int) -> Workspace:
 
 
 @helper
-def _find(edge_set: np.ndarray, a: int, b: int) -> tuple[int, np.uint64]:
+def _find(edge_set: np.ndarray, a: int, b: int) -> tuple[np.int64, np.uint64]:
     """The slot that holds this edge or would, and the edge's code."""
     code = np.uint64(np.int64(min(a, b)) << 32 | np.int64(max(a, b)))
     last = len(edge_set) - 1
