@@ -1,6 +1,7 @@
 """ln Z by annealed importance sampling, with a schedule and a reference that it tunes between rounds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -34,9 +35,9 @@ class _Round:
     population: Population
     steps: int
 
-    @property
+    @cached_property
     def variance(self) -> np.ndarray:
-        return self.population.log_weight.var(axis=1)
+        return self.population.log_variance()
 
     @property
     def work(self) -> int:
@@ -141,7 +142,7 @@ class ByAnnealing(Method):
             estimate.fail(rounding > 0, "there was time for only one round of annealing")
             return estimate
         before, latest = (self.cover.outside(past.population) for past in self._history[-2:])
-        estimate.shortfall = np.maximum(1.5, 1.5 * latest.log_moments()[1])
+        estimate.shortfall = np.maximum(1.5, 1.5 * latest.log_variance())
         matters = np.maximum(latest.plausible_log_z(), before.plausible_log_z()) > log_added - _NEGLIGIBLE
         uneven = latest.effective_share() < _NEEDED_SHARE * np.maximum(latest.counted_share(), 0.5)
         low = f"the effective sample size of the annealing weights is under {_NEEDED_SHARE:.0%} of the chains"

@@ -16,7 +16,7 @@ from boltzsim.samplers.spacing import Spacing
 _FIRST_INTERVALS, _MOST_INTERVALS = 15, 127
 
 # A group's mean must vary this much less than single draws do, or groups are too short to be independent.
-_FEWEST_DRAWS_IN_EFFECT = 3
+_FEWEST_DRAWS_IN_EFFECT = 6
 
 
 def _nodes(spacing: Spacing, stops: np.ndarray, intervals: int) -> np.ndarray:
@@ -95,6 +95,9 @@ class ByIntegration(OnLadders):
             m = estimate.means["abs_m" if self.question.system.symmetric else "m"]
             spread = estimate.means["m2"][0] - m[0] ** 2 + 1e-12
             slowest = np.maximum(slowest, _FEWEST_DRAWS_IN_EFFECT * GROUPS * standard_error(m) ** 2 / spread)
+        # Neighbouring stretches of one chain are correlated by about this much, which the jackknife does not see.
+        correlation = 2 * len(self._counted) * np.minimum(slowest, 1) / _FEWEST_DRAWS_IN_EFFECT
+        estimate.doubt = np.hypot(estimate.doubt, standard_error(estimate.log_z) * np.sqrt(correlation / 2))
         estimate.fail(slowest > 1, "the chains relax too slowly at some temperature")
         estimate.fail(np.full(len(watched), len(self._counted) < 2), "there was no time to confirm the last round")
         # Frozen chains look the same however long they run, so the forecast grows quickly with the slowness.

@@ -6,6 +6,8 @@ import numpy as np
 
 from boltzsim.estimates.replicates import GROUPS, finite_peak, log_leave_one_out, log_sum
 
+_NORMAL_DECILE = 1.2816
+
 
 def pack(spins: np.ndarray) -> np.ndarray:
     return np.packbits(spins > 0, axis=-1)
@@ -52,15 +54,15 @@ class Population:
     def counted_share(self) -> np.ndarray:
         return np.isfinite(self.log_weight).mean(axis=1)
 
-    def log_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the variance of the log weights that count."""
-        counted = np.isfinite(self.log_weight)
-        count = np.maximum(counted.sum(axis=1), 1)
-        mean = self.log_weight.sum(axis=1, where=counted) / count
-        return mean, np.square(self.log_weight - mean[:, None]).sum(axis=1, where=counted) / count
+    def log_variance(self) -> np.ndarray:
+        """The variance of normal log weights that are as uneven as these. Only the heavier half has a say, since
+        chains that fell into a poor well simply don't count."""
+        ranked = np.sort(self.log_weight, axis=1)[:, ::-1]
+        count, rows = np.isfinite(ranked).sum(axis=1), np.arange(len(ranked))
+        high, middle = (np.maximum(ranked[rows, count // part], -1e150) for part in (10, 2))
+        share = np.maximum(self.effective_share(), 1e-9) / np.maximum(self.counted_share(), 1e-9)
+        return np.maximum(np.square((high - middle) / _NORMAL_DECILE), -np.log(share))
 
     def plausible_log_z(self) -> np.ndarray:
-        """How high ln Z may be, even if the weights are too uneven to show it: twice the lognormal correction."""
-        mean, variance = self.log_moments()
-        with np.errstate(divide="ignore"):
-            return np.maximum(self.log_z()[0], mean + variance + np.log(np.isfinite(self.log_weight).sum(axis=1)))
+        """How high ln Z may be, even if the weights are too uneven to show it."""
+        return self.log_z()[0] + self.log_variance()
