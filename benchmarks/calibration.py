@@ -34,7 +34,13 @@ def trials(indices, methods, limits, threads=None) -> pd.DataFrame:
 def summary(method, limit, table) -> list[str]:
     z, small = table.z.dropna(), table[table.units <= 200]
     shares = (table.z.notna(), small.z.notna(), z <= 1, z <= 1.96, z > 4)
-    return [method, f"{limit:g} s", *(f"{share.mean():.1%}" for share in shares), f"{z.max():.1f}", table.bound_broken.sum()]
+    return [
+        method,
+        f"{limit:g} s",
+        *(f"{share.mean():.1%}" for share in shares),
+        f"{z.max():.1f}",
+        table.bound_broken.sum(),
+    ]
 
 
 def main() -> None:
@@ -47,7 +53,9 @@ def main() -> None:
     parser.add_argument("--csv", help="where to write every trial")
     options = parser.parse_args()
     print_machine()
-    table = trials(range(options.first, options.first + options.models), options.methods, options.limits, options.threads)
+    table = trials(
+        range(options.first, options.first + options.models), options.methods, options.limits, options.threads
+    )
     if options.csv:
         table.to_csv(options.csv, index=False)
     header = ["Method", "Limit", "Answered", "Of up to 200 units", "Within 1 error", "Within 1.96", "Beyond 4", "Worst"]

@@ -69,7 +69,9 @@ def trap(rng, seed):
     """Hidden units that each guard a narrow mode, which holds anything from nearly all the weight to nearly none."""
     n_hidden, each, strength = int(rng.integers(1, 4)), int(rng.integers(15, 66)), rng.uniform(3, 7)
     shared = rng.random() < 0.3
-    weights = strength * (np.full((n_hidden, each), 1 / n_hidden) if shared else np.kron(np.eye(n_hidden), np.ones(each)))
+    weights = strength * (
+        np.full((n_hidden, each), 1 / n_hidden) if shared else np.kron(np.eye(n_hidden), np.ones(each))
+    )
     weights *= rng.uniform(0.9, 1.1, weights.shape)
     groups = weights.sum(axis=0, keepdims=True) if shared else weights
     # At these biases a hidden unit is on, or all of them together are, exactly half the time.

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from boltzsim.io.store import save as save
     from boltzsim.learning.comparison import compare as compare
     from boltzsim.learning.comparison import fit_matched as fit_matched
-    from boltzsim.learning.fitting import fit as fit
     from boltzsim.learning.divergence import kl_divergence as kl_divergence
+    from boltzsim.learning.fitting import fit as fit
     from boltzsim.learning.likelihood import log_likelihood as log_likelihood
     from boltzsim.models import DBN as DBN
     from boltzsim.models import RBM as RBM

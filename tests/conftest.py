@@ -15,3 +15,19 @@ def data():
     if not folder:
         pytest.skip("BOLTZSIM_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def force_kernel(monkeypatch):
+    """Call it with a kernel's name to have the samplers use that one, whatever it costs."""
+    from boltzsim.samplers.system import System
+
+    costs = System.costs
+
+    def force(name):
+        def only(system, replicas, *, cluster=False, pulled=False):
+            return {name: costs(system, replicas, cluster=name == "clustered", pulled=pulled)[name]}
+
+        monkeypatch.setattr(System, "costs", only)
+
+    return force

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from boltzsim.kernels.lanes import LANES, aligned_zeros
+from boltzsim.kernels.leaders import anneal_leaders
 from boltzsim.kernels.mean_field import mean_energies, relax
 from boltzsim.kernels.randomness import GAIN, STREAM_SHAPE, seed_words
-from boltzsim.kernels.leaders import anneal_leaders
-from boltzsim.samplers.spacing import typical_beta
 from boltzsim.runtime import Deadline, Workers
 from boltzsim.samplers.chains import independent_spins
+from boltzsim.samplers.spacing import typical_beta
 from boltzsim.samplers.system import System
 
 # About this many CPU cycles go into random starts, and as many into the user's.

@@ -11,8 +11,8 @@ from boltzsim import results
 from boltzsim.arguments import one_of, positive_number, temperatures
 from boltzsim.errors import InputError
 from boltzsim.estimates.partition import log_z
-from boltzsim.estimates.search import METHODS
 from boltzsim.estimates.sampling import sample
+from boltzsim.estimates.search import METHODS
 from boltzsim.learning.likelihood import row_sem, time_left
 from boltzsim.learning.marginals import Marginal, numbered_states
 from boltzsim.learning.observations import column_order, visible_labels

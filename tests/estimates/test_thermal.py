@@ -1,0 +1,120 @@
+"""Sampled values are compared within 4.5 of their errors: a false alarm about once in 30,000 comparisons."""
+
+import naive
+import numpy as np
+import pytest
+
+import boltzsim as bs
+
+MODELS = naive.small_models()
+OBSERVE = {"pair": lambda states: 3 * states[..., :2]}
+
+
+def by_enumeration(model, kT):
+    states, p = naive.all_states(model).astype(float), naive.probabilities(model, kT)
+    energy, m = naive.energy(model, states), np.where(states[:, : model.n_visible] > 0, 1, -1).mean(axis=1)
+    pair = OBSERVE["pair"](states)
+    return {
+        "log_z": naive.log_z(model, kT),
+        "free_energy": -kT * naive.log_z(model, kT),
+        "energy": p @ energy,
+        "entropy": -p @ np.log(p),
+        "heat_capacity": p @ (energy - p @ energy) ** 2 / kT**2,
+        "magnetization": p @ m,
+        "abs_magnetization": p @ abs(m),
+        "susceptibility": model.n_visible * (p @ m**2 - (p @ abs(m)) ** 2) / kT,
+        "binder": 1 - p @ m**4 / (3 * (p @ m**2) ** 2),
+        "unit_mean": p @ states,
+        "correlation": states.T @ (p[:, None] * states),
+        "pair": p @ pair,
+        "pair_variance": p @ pair**2 - (p @ pair) ** 2,
+    }
+
+
+def assert_close(found, truths):
+    for name, truth in truths.items():
+        assert (abs(found[name] - truth) <= 4.5 * found[f"{name}_err"] + 1e-7).all(), name
+
+
+@pytest.mark.parametrize("method", ["exact", "ais", "tempering", "integration"])
+@pytest.mark.parametrize("name", MODELS)
+def test_every_quantity_matches_enumeration(name, method):
+    found = bs.thermodynamics(MODELS[name], kT=[2, 0.8], method=method, observe=OBSERVE, correlations=True, seed=1)
+    for kT in (2, 0.8):
+        assert_close(found.sel(kT=kT), by_enumeration(MODELS[name], kT))
+    assert (found.status == ("exact" if method == "exact" else "converged")).all()
+    assert (found.heat_capacity_err <= 0.01 * found.heat_capacity).all() and found.unit_mean_err.max() < 0.03
+    assert ("joint" in found.attrs.get("note", "")) == (name in ("bm", "rbm"))
+
+
+@pytest.mark.parametrize("method", ["ais", "tempering"])
+def test_errors_are_as_large_as_the_scatter_between_seeds(method):
+    """Of 60 honest scores, the root mean square leaves (0.55, 1.35) about once in 5,000 runs."""
+    model = bs.Ising.lattice((4, 4), field=0.05)
+    truths, options = by_enumeration(model, 2), {"kT": 2, "method": method, "rtol": 0.03}
+    runs = [bs.thermodynamics(model, seed=seed, **options) for seed in range(60)]
+    for name in ("energy", "entropy", "heat_capacity", "magnetization", "binder"):
+        scores = [((run[name] - truths[name]) / run[f"{name}_err"]).item() for run in runs]
+        assert 0.55 < np.sqrt(np.mean(np.square(scores))) < 1.35, name
+
+
+@pytest.mark.parametrize("method", ["exact", "sampling"])
+def test_an_overlap_between_chains_has_the_mean_of_independent_replicas(method):
+    model = MODELS["ising"]
+    observe = {"q": lambda s: (s[0] * s[1]).mean(axis=-1), "rolled": lambda s: (s * np.roll(s, 1, 0)).mean(axis=-1)}
+    found, truths = bs.thermodynamics(model, kT=1, method=method, observe=observe, seed=1), by_enumeration(model, 1)
+    mean = np.mean(truths["unit_mean"] ** 2)
+    assert_close(found, {"q": mean, "rolled": mean, "q_variance": np.mean(truths["correlation"] ** 2) - mean**2})
+    assert found.status == "converged" and 0 < found.rolled_err < 0.02
+    with pytest.raises(bs.InputError, match="combines chains"):
+        bs.thermodynamics(model, kT=1, method="ais", observe=observe)
+
+
+def test_the_torus_matches_its_density_of_states(data):
+    kT, levels = np.linspace(1.5, 3.5, 9), 4.0 * np.arange(257) - 512
+    logs = np.load(data / "exact/ising-entropies.npz")["16"] - levels / kT[:, None]
+    log_z = np.logaddexp.reduce(logs, axis=1)
+    p = np.exp(logs - log_z[:, None])
+    truths = {"log_z": log_z, "energy": p @ levels, "heat_capacity": (p @ levels**2 - (p @ levels) ** 2) / kT**2}
+    for method in ("sampling", "auto"):
+        found = bs.thermodynamics(bs.Ising.lattice((16, 16)), kT=kT, method=method, time_limit=300, seed=1)
+        assert_close(found, truths)
+        assert (found.status == "converged").all() and np.isfinite(found.binder).all()
+    assert (found.energy_err == 0).all()
+
+
+def test_a_missed_mode_with_half_the_weight_enters_every_average():
+    model, kT = bs.RBM(np.full((1, 100), 6.0), -1, [-469.345]), [1, 1.02, 3]
+    found, exact = (bs.thermodynamics(model, kT=kT, method=method, seed=1) for method in ("sampling", "exact"))
+    assert_close(found, {name: exact[name] for name in ("log_z", "energy", "entropy", "heat_capacity", "unit_mean")})
+
+
+def test_a_frozen_system_ends_early_with_errors_that_cover_the_unseen_excitations():
+    model = bs.Ising.lattice((3, 3), field=0.5)
+    found = bs.thermodynamics(model, kT=0.5, method="tempering", time_limit=np.inf, seed=1)
+    truths = by_enumeration(model, 0.5)
+    assert_close(found, {name: truths[name] for name in truths if "pair" not in name and name != "correlation"})
+    assert found.status == "imprecise" and found.heat_capacity_err > 0
+
+
+def test_a_failed_check_withholds_every_quantity():
+    with pytest.warns(bs.WithheldWarning):
+        found = bs.thermodynamics(bs.Ising.spin_glass((12, 12), seed=1), kT=0.1, method="tempering", rounds=2, seed=1)
+    shown = {name for name, values in found.items() if values.dtype == float and values.notnull().any()}
+    assert shown == {"log_z_lower"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"observe": {"entropy": abs}}, "already has"),
+        ({"observe": {"a": abs, "a_err": abs}}, "already has"),
+        ({"observe": {"a": np.sum}}, "must return"),
+        ({"observe": 3}, "must map"),
+        ({"rtol": -1}, "rtol"),
+        ({"correlations": True, "model": bs.Ising.lattice((600, 600))}, "correlations"),
+    ],
+)
+def test_bad_arguments_are_refused(options, message):
+    with pytest.raises(bs.InputError, match=message):
+        bs.thermodynamics(**{"model": MODELS["ising"], "kT": 1} | options)
