@@ -9,12 +9,12 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from boltzsim import results
-from boltzsim.arguments import temperatures, whole_number
+from boltzsim.arguments import positive_number, temperatures, whole_number
 from boltzsim.errors import InputError
 from boltzsim.estimates.thermal import thermodynamics
 from boltzsim.learning.divergence import worst_verdict
 from boltzsim.learning.fitting import fit
-from boltzsim.learning.likelihood import log_likelihood, row_sem, time_left
+from boltzsim.learning.likelihood import log_likelihood, mode_hints, row_sem, time_left
 from boltzsim.learning.machine import count_parameters
 from boltzsim.learning.observations import matching_rows, visible_labels
 from boltzsim.models import DBN, RBM, BoltzmannMachine, EnergyModel, Model
@@ -97,17 +97,21 @@ def compare(
     if not named or not models:
         raise InputError('models must be a dict from names to models, as in {"BM": bm, "RBM": rbm}')
     kT, seed, deadline = temperatures(kT), resolve_seed(seed), Deadline(time_limit)
-    for name, model in models.items():
-        matching_rows(data, model.n_visible, visible_labels(model), f"data (for {name!r})")
+    positive_number(tol, "tol")
+    hints = [
+        mode_hints(model, matching_rows(data, model.n_visible, visible_labels(model), f"data for {name!r}"), kT.min(), seed)
+        for name, model in models.items()
+    ]
 
-    shared = {"kT": np.atleast_1d(kT), "method": method, "threads": threads, "progress": progress}
+    shared: dict[str, Any] = {"kT": np.atleast_1d(kT), "method": method, "threads": threads, "progress": progress}
     likelihoods, columns = [], []
     for index, model in enumerate(models.values()):
         # Errors of ln Z add as independent ones, so each model has a seed of its own.
         shared["seed"], calls_left = seed + index, 2 * (len(models) - index)
         thermal = None
         if not isinstance(model, DBN):
-            thermal = thermodynamics(model, rtol=rtol, time_limit=time_left(deadline) / calls_left, **shared)
+            seconds = time_left(deadline) / calls_left
+            thermal = thermodynamics(model, rtol=rtol, time_limit=seconds, starts=hints[index], **shared)
         seconds = time_left(deadline) / (calls_left - 1)
         likelihoods.append(log_likelihood(model, data, tol=tol, time_limit=seconds, **shared))
         columns.append(_columns(likelihoods[-1], thermal, likelihoods[0]))

@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 from boltzsim import results
 from boltzsim.arguments import one_of, positive_number, temperatures
 from boltzsim.errors import InputError
+from boltzsim.estimates.asking import checked_starts
 from boltzsim.estimates.partition import log_z
 from boltzsim.estimates.sampling import sample
 from boltzsim.estimates.search import METHODS
@@ -20,7 +21,7 @@ from boltzsim.models import EnergyModel, require_energy_model
 from boltzsim.runtime import Deadline, Workers, generator, resolve_seed
 
 _STATES_AT_ONCE = 2**16
-_FIRST_SAMPLES, _MOST_SAMPLED_UNITS = 2000, 2e8
+_FEWEST_SAMPLES, _FIRST_SAMPLES, _MOST_SAMPLED_UNITS = 100, 2000, 2e8
 _RANKS = [results.EXACT, results.CONVERGED, results.IMPRECISE, results.FAILED]
 
 
@@ -58,7 +59,7 @@ def _summed(pair: _Pair, kT: float, workers: Workers) -> dict[str, Any]:
         blocks.append((norm, logsumexp(of_q), np.sum(np.exp(of_p - norm) * (of_p - of_q))))
     norms_p, norms_q, differences = np.transpose(blocks)
     kl = np.sum(np.exp(norms_p - logsumexp(norms_p)) * differences) - logsumexp(norms_p) + logsumexp(norms_q)
-    return {"kl": max(kl, 0.0), "kl_err": 0.0, "method_used": "enumeration", "status": results.EXACT, "reason": ""}
+    return {"kl": max(kl, 0.0), "kl_err": 0.0, "method_used": results.EXACT, "status": results.EXACT, "reason": ""}
 
 
 def _sampled(
@@ -74,25 +75,22 @@ def _sampled(
         return samples, rows, np.subtract(*pair.log_weights(rows, kT, workers))
 
     samples, rows, differences = drawn(_FIRST_SAMPLES, 1 / 4)
-    first_seconds, asked["tol"] = deadline.elapsed, tol / 2
-    norms = [
-        log_z(model, kT=kT, starts=hints, time_limit=time_left(deadline) / left, seed=next(seeds), **asked, **shared)
-        for model, hints, left in ((p, starts, 3), (q, q.from_spins(2 * rows[:, pair.order] - 1), 2))
-    ]
-    wanted = min(1.2 * differences.var() / (tol / 2) ** 2, _MOST_SAMPLED_UNITS / p.n_units)
-    wanted = min(wanted, _FIRST_SAMPLES * deadline.remaining / first_seconds)
-    if wanted > _FIRST_SAMPLES and worst_verdict(samples, *norms)[0] != results.FAILED:
-        samples, _, differences = drawn(int(wanted), 1)
+    first_seconds, asked["tol"], estimates = deadline.elapsed, tol / 2, [samples]
+    for model, hints, left in ((p, starts, 3), (q, q.from_spins(2 * rows[:, pair.order] - 1), 2)):
+        seconds = time_left(deadline) / left
+        estimates.append(log_z(model, kT=kT, starts=hints, time_limit=seconds, seed=next(seeds), **asked, **shared))
+    status, reason = worst_verdict(*estimates)
+    if status == results.FAILED or len(rows) < _FEWEST_SAMPLES:
+        return {"kl": np.nan, "kl_err": np.nan, "method_used": "sampling", "status": results.FAILED, "reason": reason}
 
-    status, reason = worst_verdict(samples, *norms)
-    kl = differences.mean() - norms[0]["log_z"].item() + norms[1]["log_z"].item()
-    error = np.linalg.norm([row_sem(differences), *(norm["log_z_err"].item() for norm in norms)])
-    if status == results.FAILED:
-        kl = error = np.nan
-    elif error <= tol and samples["status"] != results.IMPRECISE:
-        status, reason = results.CONVERGED, ""
-    else:
-        status, reason = results.IMPRECISE, reason or f"the error is {error:.2g}, over tol; raise time_limit"
+    wanted = min(1.2 * differences.var() / (tol / 2) ** 2, _MOST_SAMPLED_UNITS / p.n_units) - len(rows)
+    if (more := int(min(wanted, len(rows) * deadline.remaining / first_seconds))) > 0:
+        differences = np.concatenate([differences, drawn(more, 1)[2]])
+    _, of_p, of_q = estimates
+    kl = differences.mean() - of_p["log_z"].item() + of_q["log_z"].item()
+    error = np.linalg.norm([row_sem(differences), of_p["log_z_err"].item(), of_q["log_z_err"].item()])
+    status = results.CONVERGED if error <= tol else results.IMPRECISE
+    reason = "" if error <= tol else f"the error is {error:.2g}, over tol={tol:g}; try a longer time_limit"
     return {"kl": kl, "kl_err": error, "method_used": "sampling", "status": status, "reason": reason}
 
 
@@ -124,6 +122,7 @@ def kl_divergence(
             f"summing over {p.n_visible} visible units would take about {seconds:.2g} s, over the time limit of "
             f'{deadline.limit:g} s; method="auto" samples instead'
         )
+    checked_starts(p, starts)
     found, shared = [], {"threads": threads, "progress": progress}
     with Workers(threads) as workers:
         for index, each in enumerate(kT.flat):

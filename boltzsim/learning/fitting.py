@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from boltzsim.checkpoints import Checkpoint
 from boltzsim.errors import InputError
 from boltzsim.io.store import Fit
 from boltzsim.learning.machine import Machine
-from boltzsim.learning.observations import Observations, matching_rows, visible_labels
+from boltzsim.learning.observations import Observations, matching_rows, visible_labels, with_hidden_labels
 from boltzsim.learning.report import Report, infinite_couplings, report_on
 from boltzsim.learning.selection import best_of, choose_l2, default_restarts
 from boltzsim.learning.settings import Options, resolve
@@ -117,7 +116,7 @@ def fit(
                 train, held, labels = _lifted(train, below, rng), held and _lifted(held, below, rng), None
             task = Task(shape, train, held, start and Machine.of(start, kT))
             outcomes.append(_train_layer(trainer, task, options, labels, layer))
-            layers.append(outcomes[-1][0].machine.model(kT, start.labels if start else _unit_labels(labels, shape)))
+            layers.append(outcomes[-1][0].machine.model(kT, start.labels if start else with_hidden_labels(labels, shape.n_hidden)))
         trainer.finish()
     if not (l1 or l2) and not shapes[0].n_hidden and (infinite := infinite_couplings(task, labels)):
         remedy = f"l2={outcomes[0][1].l2:.2g} sets its size" if outcomes[0][1].l2 else "pass l2 to set its size"
@@ -161,15 +160,6 @@ def _lifted(data: Observations, below: Machine, rng: np.random.Generator) -> Obs
         return (rng.random(on.shape) < on).view(np.int8)
 
     return data.redrawn(hidden)
-
-
-def _unit_labels(labels: Labels, shape: Machine) -> Any:
-    """The columns' names, and new ones for the hidden units."""
-    if labels is None:
-        return None
-    taken = set(labels)
-    names = (f"h{k}" if isinstance(labels[0], str) else k for k in count())
-    return (*labels, *islice((name for name in names if name not in taken), shape.n_hidden))
 
 
 def _history(outcomes: list[tuple[Run, Report]], is_deep: bool, seed: int, asked: dict[str, Any]) -> xr.Dataset:

@@ -95,8 +95,8 @@ class RestrictedGradient:
         counts = np.array([settings.batch_size, settings.chains])
         self._shares = np.repeat([1, -1] / counts, counts).astype(np.float32)
         self._streams = aligned(seed_words(rng, (n_rows, *STREAM_SHAPE)))
-        self._data_bits, self.chain_bits = np.split(self._visible.bits, [settings.batch_size])
-        self.chain_bits[...] = packed_rows(starts)
+        self._data_bits, self._chain_bits = np.split(self._visible.bits, [settings.batch_size])
+        self._chain_bits[...] = packed_rows(starts)
         self._ladders = self._mixture = None
         if settings.method == "jumps":
             inputs, terms = float_rows(machine.n_hidden, settings.batch_size), float_rows(n_rows, settings.batch_size)
@@ -112,15 +112,19 @@ class RestrictedGradient:
         self._data_bits[...] = self._batch(done)
         if self._ladders is not None:
             machine = descent.machine()
-            self.chain_bits[...] = packed_rows(self._ladders.run(*machine[:2], settings.k)[:, : visible.size])
+            self._chain_bits[...] = packed_rows(self._ladders.run(*machine[:2], settings.k)[:, : visible.size])
         elif settings.method == "cd":
-            self.chain_bits[...] = np.resize(self._data_bits, self.chain_bits.shape)
+            self._chain_bits[...] = np.resize(self._data_bits, self._chain_bits.shape)
         elif self._mixture is not None and done % _UPDATES_PER_JUMP == 0:
             jump_chains(visible, self._hidden, self._streams, self._mixture, settings.batch_size)
             self._data_bits[...] = self._batch(done)
         descent.in_parts(self._sweep, settings.chains)
         tally_rows(visible, self._hidden, self._shares, self._by_unit, descent.vectors.gaps, self._hidden_means)
         descent.in_parts(self._multiply, visible.size)
+
+    def chains(self) -> np.ndarray:
+        """Their visible states."""
+        return np.unpackbits(self._chain_bits, axis=1, count=self._visible.size, bitorder="little")
 
     def _sweep(self, start: int, stop: int) -> None:
         """These chains, and a like share of the batch."""
@@ -133,11 +137,11 @@ class RestrictedGradient:
         add_rows(self._by_unit, self._hidden.values, self._zeros, self._descent.matrices.gaps, start, stop)
 
     def snapshot(self) -> Arrays:
-        own = {"chain_bits": self.chain_bits, "streams": self._streams}
+        own = {"chain_bits": self._chain_bits, "streams": self._streams}
         return own | (self._ladders.snapshot() if self._ladders else {})
 
     def restore(self, arrays: Arrays) -> None:
-        self.chain_bits[...], self._streams[...] = arrays["chain_bits"], arrays["streams"]
+        self._chain_bits[...], self._streams[...] = arrays["chain_bits"], arrays["streams"]
         if self._ladders:
             self._ladders.restore(arrays)
 

@@ -7,9 +7,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from boltzsim import results
-from boltzsim.arguments import one_of, positive_number, temperatures
+from boltzsim.arguments import positive_number, temperatures
+from boltzsim.estimates.asking import checked_starts
 from boltzsim.estimates.partition import log_z
-from boltzsim.estimates.search import METHODS
+from boltzsim.estimates.search import Plan
 from boltzsim.learning.bounds import bound_draws, bound_log_weights
 from boltzsim.learning.marginals import Marginal
 from boltzsim.learning.observations import distinct_rows, matching_rows, visible_labels
@@ -28,12 +29,12 @@ def time_left(deadline: Deadline) -> float:
     return max(deadline.remaining, deadline.limit / 10) if np.isfinite(deadline.limit) else np.inf
 
 
-def _mode_hints(model: EnergyModel | DBN, rows: np.ndarray, starts: Any, kT: float, seed: int) -> np.ndarray:
+def mode_hints(model: EnergyModel | DBN, rows: np.ndarray, kT: float, seed: int, starts: Any = None) -> np.ndarray:
     """Visible states of the (top) energy model, in its own coding, from which `log_z` looks for modes."""
     hints = rows[generator(seed).permutation(len(rows))[:_MOST_STARTS]]
     if starts is not None:
-        given = np.atleast_2d(starts)
-        hints = np.concatenate([matching_rows(given[:, : model.n_visible], model.n_visible, None, "starts"), hints])
+        given = checked_starts(model.rbms[0] if isinstance(model, DBN) else model, starts)
+        hints = np.concatenate([given[:, : model.n_visible] > 0, hints])
     if not isinstance(model, DBN):
         return model.from_spins(2 * hints - 1)
     for rbm in model.rbms[:-1]:
@@ -52,7 +53,7 @@ def log_likelihood(
     data: Any,
     *,
     kT: ArrayLike,
-    method: str = "auto",
+    method: Any = "auto",
     tol: float = 0.05,
     time_limit: float = 60,
     rounds: Any = None,
@@ -70,11 +71,11 @@ def log_likelihood(
     """
     top = model.rbms[-1] if isinstance(model, DBN) else require_energy_model(model)
     kT, seed, deadline = temperatures(kT), resolve_seed(seed), Deadline(time_limit)
-    one_of(method, "method", METHODS)
+    Plan.checked(method, rounds, kT)
     positive_number(tol, "tol")
     rows = matching_rows(data, model.n_visible, visible_labels(model))
     require_memory(32 * kT.size * len(rows), f"{len(rows):,} likelihoods at {kT.size:,} temperatures", "use fewer")
-    hints = _mode_hints(model, rows, starts, kT.min(), seed)
+    hints = mode_hints(model, rows, kT.min(), seed, starts)
 
     with Workers(threads) as workers:
         if is_deep := isinstance(model, DBN) and len(model.rbms) > 1:

@@ -49,7 +49,7 @@ def in_blocks(
     """`function` of the rows, in fixed blocks that stay in cache. Each row takes `terms` numbers."""
     step = max(1, int(TERMS_AT_ONCE // terms))
     with serial_blas:
-        return np.concatenate(pool.map(lambda start: function(rows[start : start + step]), range(0, len(rows), step)))
+        return np.concatenate(pool.map(lambda start: function(rows[start : start + step]), range(0, len(rows) or 1, step)))
 
 
 class Marginal:
@@ -140,7 +140,7 @@ class _GroupSum:
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         table = self._own + (inputs[:, : self._half] @ self._first.T)[:, :, None]
         table += (inputs[:, self._half :] @ self._second.T)[:, None, :]
-        table = table.reshape(len(inputs), -1)
+        table = table.reshape(len(inputs), self._own.size)
         peak = table.max(axis=1)
         table -= peak[:, None]
         return peak + np.log(np.exp(table, out=table).sum(axis=1))
@@ -154,7 +154,7 @@ def _mean_field_bound(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
             before = means.copy()
             for unit in range(len(weights)):
                 means[:, unit] = expit(inputs[:, unit] + means @ weights[unit])
-            if np.abs(means - before).max() < 1e-3:
+            if np.abs(means - before).max(initial=0) < 1e-3:
                 break
         bounds.append(own_log_weights(means, weights, inputs) + (entr(means) + entr(1 - means)).sum(axis=1))
     return np.maximum(*bounds)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,15 @@ _FEWEST_REDRAWN, _MOST_REDRAWN = 2**10, 2**17
 def visible_labels(model: EnergyModel | DBN) -> Labels:
     labels = model.rbms[0].labels if isinstance(model, DBN) else model.labels
     return None if labels is None else labels[: model.n_visible]
+
+
+def with_hidden_labels(labels: Labels, n_hidden: int) -> Any:
+    """The columns' names, and new ones for the hidden units."""
+    if labels is None:
+        return None
+    taken = set(labels)
+    names = (f"h{k}" if isinstance(labels[0], str) else k for k in count())
+    return (*labels, *islice((name for name in names if name not in taken), n_hidden))
 
 
 def matching_rows(data: Any, n_visible: int, labels: Labels, name: str = "data") -> np.ndarray:

@@ -54,10 +54,10 @@ def _overfits(records: np.ndarray) -> bool:
     return len(records) - best > _PATIENCE and bool((records[-_PATIENCE:, TRAIN] > records[best, TRAIN]).all())
 
 
-def fresh_start(shape: Machine, data: Observations, spread: float, rng: np.random.Generator) -> Machine:
+def fresh_start(shape: Machine, visible_means: np.ndarray, spread: float, rng: np.random.Generator) -> Machine:
     """Independent units with the data's means, and random weights to the hidden ones that tell them apart."""
     hidden_mean = _HIDDEN_ON_AT_FIRST / max(shape.n_hidden, 2 * _HIDDEN_ON_AT_FIRST)
-    means = np.append(np.clip(data.means, 1e-3, 1 - 1e-3), np.full(shape.n_hidden, hidden_mean))
+    means = np.append(np.clip(visible_means, 1e-3, 1 - 1e-3), np.full(shape.n_hidden, hidden_mean))
     weights = rng.normal(0, spread, shape.weights.shape)
     if not shape.restricted:
         weights[:, : shape.n_visible] = 0
@@ -118,8 +118,7 @@ class Trainer:
     def _train(
         self, task: Task, settings: Settings, rng: np.random.Generator, note: str, curve: bool, ranked: bool
     ) -> Run:
-        start = task.start or fresh_start(task.shape, task.data, settings.spread, rng)
-        largest = _RUNAWAY_WEIGHT + 10 * np.abs(start.weights).max(initial=0)
+        start = task.start or fresh_start(task.shape, task.data.means, settings.spread, rng)
         # Closer together at first, where the curve is steep.
         marks = {round(settings.updates * (k / _RECORDS) ** 2) for k in range(0 if curve else _RECORDS, _RECORDS + 1)}
         sweeps = settings.updates * settings.chains // (2 * len(marks))
@@ -145,7 +144,7 @@ class Trainer:
                     self._checkpoint.save_if_due(state)
                 self._report(done / settings.updates, note)
             machine = learner.machine()
-            _require_bounded(machine, largest, done, settings)
+            require_bounded(machine, start, done, settings)
             if (ended or done in marks) and done not in records[:, UPDATE]:
                 machine = machine if task.start else pin_constant_columns(machine, task.data)
                 records = np.vstack([records, _record(done, machine, task, scorer, curve, ranked and ended)])
@@ -163,7 +162,8 @@ def _record(done: int, machine: Machine, task: Task, scorer: Scorer, curve: bool
     return record
 
 
-def _require_bounded(machine: Machine, largest: float, done: int, settings: Settings) -> None:
+def require_bounded(machine: Machine, start: Machine, done: int, settings: Settings) -> None:
+    largest = _RUNAWAY_WEIGHT + 10 * np.abs(start.weights).max(initial=0)
     if not (np.abs(machine.weights).max(initial=0) <= largest and np.isfinite(machine.biases).all()):
         advice = "a larger l2" if settings.optimizer == "lbfgs" else f"a learning_rate below {settings.learning_rate:g}"
         raise InputError(f"the fit diverged: by update {done:,} a weight had passed {largest:,.0f} kT; try {advice}")

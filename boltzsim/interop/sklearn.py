@@ -1,0 +1,159 @@
+"""A drop-in for scikit-learn's `BernoulliRBM` that trains better and scores by true likelihood."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit, log_expit
+
+from boltzsim.errors import require_extra
+from boltzsim.learning.descent import Descent
+from boltzsim.learning.gradients import RestrictedGradient, packed_rows
+from boltzsim.learning.learners import FirstOrder
+from boltzsim.learning.likelihood import log_likelihood
+from boltzsim.learning.machine import Machine
+from boltzsim.learning.marginals import in_blocks, softplus
+from boltzsim.learning.observations import with_hidden_labels
+from boltzsim.learning.settings import Settings, chain_method
+from boltzsim.learning.training import fresh_start, require_bounded
+from boltzsim.models import RBM
+from boltzsim.runtime import Workers, generator, serial_blas
+
+_validation = require_extra("sklearn.utils.validation", "sklearn")
+_TheirRBM: Any = require_extra("sklearn.neural_network", "sklearn").BernoulliRBM
+
+_VALUES_AT_ONCE = 2**18
+_PROBED_UNITS = 16
+
+
+def from_sklearn(estimator: Any) -> RBM:
+    """The `RBM` of a fitted `BernoulliRBM`, scikit-learn's or ours. It has the same distribution at kT = 1."""
+    _validation.check_is_fitted(estimator, "components_")
+    names = getattr(estimator, "feature_names_in_", None)
+    labels = with_hidden_labels(None if names is None else tuple(names), len(estimator.components_))
+    return RBM(estimator.components_, estimator.intercept_visible_, estimator.intercept_hidden_, labels=labels)
+
+
+def _dense(rows: Any) -> np.ndarray:
+    return rows.toarray() if sp.issparse(rows) else rows
+
+
+def _drawn(probabilities: Any, rng: np.random.Generator) -> np.ndarray:
+    return rng.random(probabilities.shape, np.float32) < _dense(probabilities)
+
+
+def _means(X: Any) -> np.ndarray:
+    """Of each column, as if two more rows had been seen, one all on and one all off."""
+    sums = np.asarray(X.sum(axis=0, dtype=np.float64)).ravel()
+    return (np.clip(sums, 0, X.shape[0]) + 1) / (X.shape[0] + 2)
+
+
+def _one_pass(X: Any, batch_size: int, rng: np.random.Generator) -> Callable[[int], np.ndarray]:
+    """The batches of a pass over the rows in random order, drawn many at a time."""
+    order = np.resize(rng.permutation(X.shape[0]), (-(-X.shape[0] // batch_size), batch_size))
+    together = max(1, _VALUES_AT_ONCE // (batch_size * X.shape[1]))
+
+    @lru_cache(maxsize=1)
+    def group(index: int) -> np.ndarray:
+        packed = packed_rows(_drawn(X[order[index * together : (index + 1) * together].ravel()], rng))
+        return packed.reshape(-1, batch_size, packed.shape[1])
+
+    return lambda index: group(index // together)[index % together]
+
+
+class BernoulliRBM(_TheirRBM):
+    """scikit-learn's `BernoulliRBM`, with the same arguments, attributes and methods, and `score`.
+
+    Training starts from the data's means, shuffles the rows, centres the gradient, lets the persistent chains jump
+    between modes, and in `fit` lowers the learning rate linearly to 0. Values between 0 and 1 are probabilities, from
+    which the visible units are drawn afresh for each batch.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train from a fresh start, in `n_iter` passes over the rows of `X`."""
+        self._validate_params()
+        X = _validation.validate_data(self, X, accept_sparse="csr", dtype=(np.float64, np.float32))
+        rng = self._generator(_validation.check_random_state(self.random_state))
+        start = fresh_start(Machine.blank(X.shape[1], self.n_components, True), _means(X), Settings.spread, rng)
+        starts = _drawn(X[rng.integers(X.shape[0], size=self.batch_size)], rng)
+        return self._train(X, start, starts, min(self.batch_size, X.shape[0]), self.n_iter, rng)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Make one update at the full learning rate, with all of `X` as the batch."""
+        self._validate_params()
+        is_first = not hasattr(self, "components_")
+        X = _validation.validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=is_first)
+        if not hasattr(self, "random_state_"):
+            self.random_state_ = _validation.check_random_state(self.random_state)
+        rng = self._generator(self.random_state_)
+        if is_first:
+            start = fresh_start(Machine.blank(X.shape[1], self.n_components, True), _means(X), Settings.spread, rng)
+            self.h_samples_ = np.zeros((self.batch_size, self.n_components))
+        else:
+            start = Machine.of(from_sklearn(self), 1.0)
+        with serial_blas:
+            starts = _drawn(expit(self.h_samples_ @ start.weights.T + start.biases[start.left]), rng)
+        return self._train(X, start, starts, X.shape[0], 1, rng)
+
+    @staticmethod
+    def _generator(state: np.random.RandomState) -> np.random.Generator:
+        return generator(int(state.randint(2**31)))
+
+    def _train(
+        self, X: Any, start: Machine, starts: np.ndarray, batch_size: int, passes: int, rng: np.random.Generator
+    ) -> Self:
+        per_pass = -(-X.shape[0] // batch_size)
+        rate = float(self.learning_rate)
+        settings = Settings(chain_method(start), "momentum", passes * per_pass, rate, 1, batch_size, len(starts))
+        pass_number = lru_cache(maxsize=1)(lambda _: _one_pass(X, batch_size, rng))
+        with Workers() as workers, serial_blas:
+            descent = Descent(start, _means(X), settings, workers)
+            gradient = RestrictedGradient(
+                descent, lambda done: pass_number(done // per_pass)(done % per_pass), starts, settings, rng, workers
+            )
+            learner = FirstOrder(descent, gradient, settings)
+            for done in range(settings.updates):
+                learner.update(done)
+                if self.verbose and settings.updates > 1 and (done + 1) % per_pass == 0:
+                    value = _pseudo_likelihoods(learner.machine(), X).mean()
+                    print(f"[{type(self).__name__}] Iteration {(done + 1) // per_pass}, pseudo-likelihood = {value:.2f}")
+            machine = learner.machine()
+            require_bounded(machine, start, settings.updates, settings)
+            hidden = _drawn(expit(gradient.chains() @ machine.weights + machine.biases[machine.right]), rng)
+        self.components_ = machine.weights.T.astype(X.dtype)
+        self.intercept_visible_, self.intercept_hidden_ = np.split(machine.biases.astype(X.dtype), [X.shape[1]])
+        self.h_samples_, self._n_features_out = hidden.astype(X.dtype), machine.n_hidden
+        return self
+
+    def _checked(self, X: Any) -> Any:
+        _validation.check_is_fitted(self)
+        return _validation.validate_data(self, X, accept_sparse="csr", reset=False)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The pseudo-likelihood of each row, as in scikit-learn, but from up to 16 units and the same at every call."""
+        X = self._checked(X)
+        return _pseudo_likelihoods(Machine.of(from_sklearn(self), 1.0), X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of the rows, with a checked ln Z; NaN, and a warning, if that is withheld."""
+        rows = _drawn(self._checked(X), generator(0))
+        found = log_likelihood(from_sklearn(self), rows, kT=1.0, tol=0.1, time_limit=30, seed=0, progress=False)
+        return found["mean_log_likelihood"].item()
+
+
+def _pseudo_likelihoods(machine: Machine, X: Any) -> np.ndarray:
+    """n times the mean of ln P(v_i | the others) over evenly spaced units, the first chosen by the row's own values."""
+    n, weights, biases = machine.n_visible, machine.weights, machine.biases
+    probed, keys = min(n, _PROBED_UNITS), generator(0).integers(2**31, size=n)
+
+    def of_block(indices: np.ndarray) -> np.ndarray:
+        rows = _dense(X[indices]).astype(np.float64)
+        units = (((rows > 0.5) @ keys)[:, None] + np.arange(probed) * n // probed) % n
+        changes, inputs = 1 - 2 * np.take_along_axis(rows, units, axis=1), rows @ weights + biases[machine.right]
+        flipped = softplus(inputs[:, None] + changes[..., None] * weights[units]).sum(axis=2) + changes * biases[units]
+        return n * log_expit(softplus(inputs).sum(axis=1)[:, None] - flipped).mean(axis=1)
+
+    with Workers() as workers:
+        return in_blocks(of_block, np.arange(X.shape[0]), n + probed * machine.n_hidden, workers)
