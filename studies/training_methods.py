@@ -1,0 +1,68 @@
+"""Which gradient trains the best RBM: CD-1, CD-10, persistent chains, tempering, or the exact one?
+
+The RBM is small enough for its likelihood to be summed exactly. Every method starts from the same weights, and gets
+the same optimiser and number of updates, with no penalty, at each of several learning rates.
+"""
+
+import itertools
+from functools import partial
+
+import numpy as np
+import xarray as xr
+from common import Study, named, table
+
+import boltzsim as bs
+
+METHODS = {
+    "CD-1": {"method": "cd", "k": 1},
+    "CD-10": {"method": "cd", "k": 10},
+    "persistent": {"method": "pcd"},
+    "tempering": {"method": "tempering"},
+    "exact": {"method": "exact"},
+}
+
+
+def bars_and_stripes():
+    """All 30 patterns, to train and to test on. No model can score above -ln 30 = -3.401."""
+    bars = np.array([np.tile(columns, (4, 1)) for columns in itertools.product([0, 1], repeat=4)])
+    patterns = np.unique(np.concatenate([bars, bars.swapaxes(1, 2)]).reshape(-1, 16), axis=0)
+    return patterns, patterns
+
+
+def distant_modes():
+    """Four random prototypes of 24 bits, unequally common, with 2% of the bits flipped. Chains rarely cross over."""
+    rng = np.random.default_rng(0)
+    rows = rng.integers(2, size=(4, 24))[rng.choice(4, 4000, p=[0.55, 0.25, 0.15, 0.05])]
+    return np.split(rows ^ (rng.random(rows.shape) < 0.02), 2)
+
+
+def train(data, method, rate, repeat, seed, updates):
+    training, test = data
+    start = bs.RBM(np.random.default_rng(repeat).normal(0, 0.1, (10, training.shape[1])), 0, 0)
+    settings = {"optimizer": "adam", "learning_rate": rate, "updates": updates, "l2": 0, "restarts": 1, "seed": seed}
+    rbm, history = bs.fit(start, training, kT=1, **method, **settings)
+    final = bs.log_likelihood(rbm, test, kT=1, method="exact").mean_log_likelihood.item()
+    return xr.Dataset({"curve": history.train_log_likelihood, "final": final})
+
+
+def main():
+    study = Study(__doc__, "rows of 0/1 to learn, in place of the two built-in sets")
+    updates, rates, repeats = (200, [0.03, 0.3], 2) if study.quick else (5000, [0.01, 0.03, 0.1, 0.3], 5)
+    if study.data_file:
+        data = {study.data_file.stem: study.read_data()}
+    else:
+        data = {"bars and stripes": bars_and_stripes(), "distant modes": distant_modes()}
+    grid = {"data": data, "method": METHODS, "rate": rates, "repeat": range(repeats)}
+    result = study.scan(partial(train, updates=updates), grid)
+
+    best = result.curve.isel(update=-1).mean("repeat", skipna=False).idxmax("rate")  # Chosen without the test rows.
+    late = slice(updates // 10, None)  # The first steep rise would hide the differences.
+    shown = result.assign(curve=result.curve.sel(rate=best).drop_vars("rate")).sel(update=late)
+    named(shown, rate="learning rate", final="final test log-likelihood", curve="training log-likelihood, best rate")
+    figure = bs.plot(shown, ["final", "curve"], average="repeat", rows="data")
+    study.save(figure, f"An RBM with 10 hidden units, over {repeats} starts")
+    print(f"\nTest log-likelihood per row at the best rate\n{table(result.final.sel(rate=best).T, 'repeat')}")
+
+
+if __name__ == "__main__":
+    main()
