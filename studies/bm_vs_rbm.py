@@ -66,7 +66,10 @@ def heated(models, test, kT, seed):
     result = result[["log_z", "entropy", "heat_capacity", "mean_log_likelihood", "status", "n_parameters"]]
     runs = [bs.gibbs(model, kT=temperatures, draws=1000, thin=4, states=False, seed=seed) for model in models.values()]
     result["mixing_time"] = ("model", "kT"), [4 * run.energy[0].size / run.ess for run in runs]
-    result["mixing_time_status"] = ("model", "kT"), [np.where(run.r_hat < 1.05, "converged", "imprecise") for run in runs]
+    result["mixing_time_status"] = (
+        ("model", "kT"),
+        [np.where(run.r_hat < 1.05, "converged", "imprecise") for run in runs],
+    )
     return result.rename(kT="heating").assign_coords(heating=HEATING)
 
 

@@ -47,7 +47,7 @@ def one_sample(side, realization, seed, sweeps):
 
 def main():
     study = Study(__doc__)
-    sweeps, samples = ({4: 1000}, 4) if study.quick else ({4: 4000, 6: 16_000, 8: 60_000}, 48)
+    sweeps, samples = ({4: 1000}, 4) if study.quick else ({4: 4000, 5: 8000, 6: 16_000}, 200)
     result = study.scan(partial(one_sample, sweeps=sweeps), {"side": list(sweeps), "realization": range(samples)})
     named(result, free_energy="free energy per spin", q2="mean squared overlap", density="P(|q|)", q="overlap |q|")
     named(result, imbalance="U / n + 3 (1 - q_link) / kT, which is 0 in equilibrium")

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import logging
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
@@ -19,6 +20,8 @@ from boltzsim.scans.grids import Grid, parse_grid, point_seed
 from boltzsim.scans.joining import join
 from boltzsim.scans.journal import held_journal
 from boltzsim.storage import PathLike, check_writable
+
+_log = logging.getLogger(__name__)
 
 
 def scan(
@@ -78,6 +81,8 @@ def scan(
             with progress_bar(progress, "scan") as report, closing(outcomes(tasks, executor)) as finishing:
                 for done, (task, outcome) in enumerate(finishing, len(points) - len(missing) + 1):
                     if isinstance(outcome, Failure):
+                        if not failures:  # Said at once, or a broken function would be found only after the last point.
+                            _log.warning("scan goes on, but %s failed with %s", task.key, outcome.message)
                         failures[task.key] = outcome
                     else:
                         if file:

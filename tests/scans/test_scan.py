@@ -125,7 +125,7 @@ def test_other_seeds_axes_and_files_are_refused_and_untouched(tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_a_failing_point_is_reported_and_tried_again(tmp_path):
+def test_a_failing_point_is_reported_and_tried_again(tmp_path, caplog):
     def fragile(x, seed):
         if x == 2 and not (tmp_path / "mended").exists():
             raise ZeroDivisionError("no luck")
@@ -137,6 +137,7 @@ def test_a_failing_point_is_reported_and_tried_again(tmp_path):
     assert result.state.dtype == np.int8
     assert result.point_error.values.tolist() == ["", "ZeroDivisionError: no luck", ""]
     assert result.attrs["n_failed"] == 1
+    assert '{"x":2} failed with ZeroDivisionError' in caplog.text
     (tmp_path / "mended").touch()
     mended = bs.scan(fragile, {"x": [1, 2, 3]}, out=tmp_path / "scan.h5", seed=1)
     xr.testing.assert_identical(mended, bs.scan(fragile, {"x": [1, 2, 3]}, seed=1))
