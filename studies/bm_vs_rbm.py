@@ -65,7 +65,7 @@ def heated(models, test, kT, seed):
     result = bs.compare(models, test, kT=temperatures, seed=seed)
     result = result[["log_z", "entropy", "heat_capacity", "mean_log_likelihood", "status", "n_parameters"]]
     runs = [bs.gibbs(model, kT=temperatures, draws=1000, thin=4, states=False, seed=seed) for model in models.values()]
-    result["mixing_time"] = ("model", "kT"), [4 * run.energy[0].size / run.ess for run in runs]
+    result["mixing_time"] = ("model", "kT"), [4 * run.energy[0].size / run.ess.clip(min=1) for run in runs]
     result["mixing_time_status"] = (
         ("model", "kT"),
         [np.where(run.r_hat < 1.05, "converged", "imprecise") for run in runs],
@@ -117,8 +117,8 @@ def main():
         show_heating(study, result)
         print(f"\nTest log-likelihood\n{table(result.mean_log_likelihood.T, 'repeat')}")
         return
-    kT = [1.2, TRAINED_AT, 4.0] if study.quick else [1.0, 1.5, TRAINED_AT, 2.5, 3.0, 4.0]
-    result = study.scan(partial(from_system, n_rows=4000), {"system": systems(), "kT": kT, "repeat": repeats})
+    kT = [TRAINED_AT, 3.0, 4.0] if study.quick else [1.0, 1.5, TRAINED_AT, 2.5, 3.0, 4.0]
+    result = study.scan(partial(from_system, n_rows=40_000), {"system": systems(), "kT": kT, "repeat": repeats})
     show_heating(study, result.sel(kT=TRAINED_AT), rows="system")
     show_learning(study, result)
 

@@ -85,6 +85,7 @@ def test_curves_are_sorted_banded_and_marked_where_withheld():
     assert "withheld" in drawn(figure)
     assert "imprecise" in drawn(figure)
     assert marked(bs.plot(estimates([np.nan] * 4, ["failed"] * 4)).axes[0], "x") == [1, 2, 3, 4]
+    assert marked(bs.plot(estimates([np.inf, 1, 2, 3], ["exact"] * 4)).axes[0], "|") == [4]
 
 
 def test_an_average_has_the_error_of_its_mean_and_is_withheld_with_any_of_its_values():

@@ -18,7 +18,7 @@ _MOST_LABELLED = 12
 _MOST_LINES = 300
 _MOST_MARKED = 25  # Past this many points, markers hide the line.
 # Marks for points without a value, along the bottom edge, and for values to take with care.
-_GAPS = {"withheld": "x", "point failed or not run": "+"}
+_GAPS = {"withheld": "x", "point failed or not run": "+", "infinite": "|"}
 _DOUBTS = {"imprecise": "o", "lower bound only": "^", "not mixed (R-hat over 1.05)": "s"}
 
 
@@ -38,6 +38,8 @@ def _flags(result: xr.Dataset, name: str) -> dict[str, xr.DataArray]:
 def _summary(result: xr.Dataset, name: str, average: Sequence[str]) -> xr.Dataset:
     """`value`, `error` and the flags, on the same dimensions. One withheld value withholds its whole average."""
     value, flags = result[name].astype(float), _flags(result, name)
+    flags["infinite"] = abs(value) == np.inf
+    value = value.where(~flags["infinite"])
     if "padding" in result[name].attrs:
         value = value.where(result[name] != result[name].attrs["padding"])
     error_name = "log_z_err" if name == "mean_log_likelihood" else f"{name}_err"
