@@ -1,13 +1,12 @@
-"""How soon the checked estimates reach their goals on hard models: `python -m benchmarks.estimates [WORD ...]`."""
+"""How soon the checked estimates reach their goals on hard models: `python -m benchmarks estimates [WORD ...]`."""
 
-import sys
 from functools import partial
 
 import numpy as np
 from scipy.special import softmax
 
 import boltzsim as bs
-from benchmarks.harness import data_file, print_machine, print_table
+from benchmarks.harness import chosen, data_file, print_table
 from boltzsim.runtime import clock
 
 CRITICAL_2D, CRITICAL_3D = 2 / np.log(1 + np.sqrt(2)), 4.511523
@@ -56,11 +55,5 @@ CASES = {
 
 
 def main(words: list[str]) -> None:
-    chosen = {name: case for name, case in CASES.items() if not words or any(word in name for word in words)}
     header = ["Model", "Method", "Goal", "Found", "Truth", "Method used", "Time"]
-    print_table(header, ([name, *case()] for name, case in chosen.items()))
-
-
-if __name__ == "__main__":
-    print_machine()
-    main(sys.argv[1:])
+    print_table(header, ([name, *CASES[name]()] for name in chosen(CASES, words)))

@@ -1,4 +1,4 @@
-"""Exact ln Z through `log_z`, against dwave-samplers' tree decomposition and rbms: `python -m benchmarks.exact`.
+"""Exact ln Z through `log_z`, against dwave-samplers' tree decomposition and rbms: `python -m benchmarks exact`.
 
 dwave-samplers uses one core, so its time is divided by the number of cores. Every answer is checked against the peer's.
 """
@@ -9,7 +9,7 @@ import sys
 import numpy as np
 
 import boltzsim as bs
-from benchmarks.harness import CORES, data_file, print_machine, print_table, seconds
+from benchmarks.harness import CORES, data_file, print_table, seconds
 from boltzsim.exact.ordering import find_order
 from boltzsim.exact.solver import Problem
 from boltzsim.interop.dimod import to_bqm
@@ -79,7 +79,6 @@ def reach():
         yield name, f"{value:.8f}", f"{taken:.4f}", f"{peak / 1e9:.2f}"
 
 
-if __name__ == "__main__":
-    print_machine()
+def main(_words):
     print_table(["Model", "ln Z", "Seconds", "Peak GB of the process so far"], reach())
     print_table(["Model", "Ours, ms", "Peer", "Peer, ms", "Ratio"], against_peers())

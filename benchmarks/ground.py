@@ -1,4 +1,4 @@
-"""Time for `ground_state` to reach known cuts, against dwave-samplers' annealer: `python -m benchmarks.ground`.
+"""Time for `ground_state` to reach known cuts, against dwave-samplers' annealer: `python -m benchmarks ground`.
 
 Our time is the whole call on a fresh model, over 20 seeds. The peer's is its time spent sampling for each read that
 reaches the cut, at its default temperatures and best sweep count, divided by the number of cores.
@@ -7,7 +7,7 @@ reaches the cut, at its default temperatures and best sweep count, divided by th
 import numpy as np
 
 import boltzsim as bs
-from benchmarks.harness import CORES, data_file, print_machine, print_table, seconds
+from benchmarks.harness import CORES, data_file, print_table, seconds
 from boltzsim.interop.dimod import to_bqm
 
 CUTS = {"G1.txt": 11624, "G11.txt": 564, "G48.txt": 6000, "g05_60.0": 536, "t2g10_5555": 6049461, "G14.txt": 3062}
@@ -44,6 +44,5 @@ def rows():
         yield name, cut, f"{times.mean() * 1e3:.1f}", f"{times.max() * 1e3:.1f}", *peer
 
 
-if __name__ == "__main__":
-    print_machine()
+def main(_words):
     print_table(["Graph", "Cut", "Ours, mean ms", "Ours, worst ms", "dwave-samplers, ms", "Ratio"], rows())

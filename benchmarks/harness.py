@@ -31,10 +31,16 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 def per_second(work: Callable[[int], object], duration: float = 0.5, start: int = 1) -> float:
     """Steps a second of `work(steps)`, set-up included, in a call of `duration` or more, after one that compiles."""
     work(start)
+    work(start + 1)
     steps = start
     while (taken := seconds(lambda: work(steps))) < duration:  # noqa: B023
         steps = max(steps + 1, int(steps * min(30, 1.3 * duration / taken)))
     return steps / taken
+
+
+def chosen(names: Iterable[str], words: Sequence[str]) -> list[str]:
+    """The names that contain one of the words, or all of them if there is none."""
+    return [name for name in names if not words or any(word in name for word in words)]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,6 +1,6 @@
 """Seconds and peak memory to read large files, at a quarter of the size and in full, and to refuse oversized ones.
 
-Run as `python benchmarks/reading.py`. Each file is read in a fresh process; imports are not counted.
+Run as `python -m benchmarks reading`. Each file is read in a fresh process; imports are not counted.
 """
 
 import gzip
@@ -64,7 +64,7 @@ def measure(path, format):
     return f"{outcome:>7} {seconds:5.2f} s {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:6.0f} MB"
 
 
-def main():
+def main(_words):
     context = multiprocessing.get_context("forkserver")
     print(f"{'':30}{'a quarter':>26}{'in full':>28}")
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
@@ -75,7 +75,3 @@ def main():
                 write(path, share)
                 figures.append(pool.submit(measure, path, format).result())
             print(f"{name:30}{figures[0]:>26}{figures[1]:>28}", flush=True)
-
-
-if __name__ == "__main__":
-    main()

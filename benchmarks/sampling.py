@@ -1,9 +1,8 @@
-"""The samplers against their peers, through the public API: `python -m benchmarks.sampling [WORD ...]`.
+"""The samplers against their peers, through the public API: `python -m benchmarks sampling [WORD ...]`.
 
-Words pick the cases whose names contain them. `--alone` leaves the peers out.
+The word `--alone` leaves the peers out.
 """
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +12,7 @@ import scipy.sparse as sp
 
 import boltzsim as bs
 from benchmarks import peers
-from benchmarks.harness import data_file, per_second, print_machine, print_table
+from benchmarks.harness import chosen, data_file, per_second, print_table
 
 CRITICAL = {2: 2.269185, 3: 4.511523}
 
@@ -28,8 +27,15 @@ class Case:
 
 def gibbs_rate(model, kT, chains, thin=1, **options) -> float:
     options = {"kT": kT, "chains": chains, "warmup": 0, "thin": thin, "states": False, "seed": 1} | options
-    draws = per_second(lambda n: bs.gibbs(model, draws=n, **options), 0.4 + model.n_units / 2e6, start=4)
+    # Stored states would fill the memory in a longer call.
+    duration = 0.1 if options["states"] else 0.5 + min(model.n_units / 4e5, 3)
+    draws = per_second(lambda n: bs.gibbs(model, draws=n, **options), duration, start=4)
     return draws * thin * chains * np.size(kT) * (model.n_units - len(options.get("clamp", ())))
+
+
+def fair_rate(model, kT, chains, **options) -> float:
+    """The peers record nothing. We record every sweep, but only every hundredth of a model that is tiny."""
+    return gibbs_rate(model, kT, chains, thin=100 if model.n_units < 30 else 1, **options)
 
 
 def tempering_rate(model, ladder, chains) -> float:
@@ -46,11 +52,11 @@ def _name(what, chains, shape=()) -> str:
     return f"{what.format('x'.join(map(str, shape)))}, {chains:,} chain{'s' * (chains > 1)}"
 
 
-def ferromagnet(shape, chains, target=2) -> Case:
+def ferromagnet(shape, chains, target=2, note="", **options) -> Case:
     kT = CRITICAL[len(shape)]
     rivals = {"mcising": lambda: peers.mcising(shape, kT, chains)}
-    name = _name("Gibbs, {} ferromagnet", chains, shape)
-    return Case(name, lambda: gibbs_rate(bs.Ising.lattice(shape), kT, chains), rivals, target)
+    name = _name("Gibbs, {} ferromagnet" + note, chains, shape)
+    return Case(name, lambda: fair_rate(bs.Ising.lattice(shape), kT, chains, **options), rivals, target)
 
 
 def clusters(shape, chains, target=2) -> Case:
@@ -60,13 +66,13 @@ def clusters(shape, chains, target=2) -> Case:
         "peapods": lambda: peers.peapods(shape, "ferro", [kT], chains, cluster_update_interval=1),
     }
     name = _name("Cluster sweeps, {} ferromagnet", chains, shape)
-    return Case(name, lambda: gibbs_rate(bs.Ising.lattice(shape), kT, chains, cluster=True), rivals, target)
+    return Case(name, lambda: fair_rate(bs.Ising.lattice(shape), kT, chains, cluster=True), rivals, target)
 
 
 def general(what, build, kT, chains, target=2) -> Case:
     model = cache(build)
     rivals = {"dwave-samplers": lambda: peers.dwave(model(), kT, chains)}
-    return Case(_name(f"Gibbs, {what}", chains), lambda: gibbs_rate(model(), kT, chains), rivals, target)
+    return Case(_name(f"Gibbs, {what}", chains), lambda: fair_rate(model(), kT, chains), rivals, target)
 
 
 def glass(shape, disorder, chains, target=2) -> Case:
@@ -95,7 +101,7 @@ def rbm(what, build, chains, target=2) -> Case:
         "scikit-learn": lambda: peers.sklearn_gibbs(model(), chains),
         "rbms": lambda: peers.rbms_gibbs(model(), chains),
     }
-    return Case(_name(f"Gibbs, {what}", chains), lambda: gibbs_rate(model(), 1, chains), rivals, target)
+    return Case(_name(f"Gibbs, {what}", chains), lambda: fair_rate(model(), 1, chains), rivals, target)
 
 
 def random_rbm(visible, hidden, chains) -> Case:
@@ -123,6 +129,9 @@ def cases() -> list[Case]:
         ferromagnet((64, 64), 128, 30),
         *(ferromagnet((64, 64), chains) for chains in (1, 3, 17, 1000)),
         *(ferromagnet(shape, chains) for shape in [(3, 3), (63, 63), (2048, 2048)] for chains in (1, 17)),
+        ferromagnet((3, 3), 3),
+        ferromagnet((64, 64), 32, note=", states stored", states=True),
+        ferromagnet((64, 64), 32, note=", a tenth clamped", clamp=dict.fromkeys(range(0, 4096, 10), 1)),
         ferromagnet((1024, 1024), 32),
         ferromagnet((24, 24, 24), 128, 30),
         glass((16, 16, 16), "gaussian", 32, 15),
@@ -134,6 +143,7 @@ def cases() -> list[Case]:
         general("random graph of 4,096 units", lambda: random_graph(4096, 6), 1.5, 32, 15),
         *(general("random graph of 4,096 units", lambda: random_graph(4096, 6), 1.5, chains) for chains in (1, 3)),
         general("graph of 50,000 units with hubs", lambda: random_graph(50_000, 8, hubs=True), 1.5, 17),
+        general("graph of 50,000 units with hubs", lambda: random_graph(50_000, 8, hubs=True), 1.5, 1),
         dense(512, 1, 32, 8),
         *(dense(n, kT, chains) for n, chains in [(32, 1), (32, 17), (512, 1), (4096, 17)] for kT in (2, 0.3)),
         rbm("the MNIST RBM", mnist, 128, 5),
@@ -163,12 +173,7 @@ def row(case: Case, alone: bool) -> list[str]:
 
 
 def main(arguments: list[str]) -> None:
-    words = [word for word in arguments if word != "--alone"]
-    chosen = [case for case in cases() if not words or any(word in case.name for word in words)]
-    header = ["Work", "M updates/s", "Best peer", "Ratio", "Target"]
-    print_table(header, (row(case, "--alone" in arguments) for case in chosen))
-
-
-if __name__ == "__main__":
-    print_machine()
-    main(sys.argv[1:])
+    by_name = {case.name: case for case in cases()}
+    names = chosen(by_name, [word for word in arguments if word != "--alone"])
+    rows = (row(by_name[name], "--alone" in arguments) for name in names)
+    print_table(["Work", "M updates/s", "Best peer", "Ratio", "Target"], rows)

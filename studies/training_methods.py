@@ -55,7 +55,9 @@ def main():
     grid = {"data": data, "method": METHODS, "rate": rates, "repeat": range(repeats)}
     result = study.scan(partial(train, updates=updates), grid)
 
-    best = result.curve.isel(update=-1, drop=True).mean("repeat", skipna=False).idxmax("rate")  # Chosen without the test rows.
+    best = (
+        result.curve.isel(update=-1, drop=True).mean("repeat", skipna=False).idxmax("rate")
+    )  # Chosen without the test rows.
     late = slice(updates // 10, None)  # The first steep rise would hide the differences.
     shown = result.assign(curve=result.curve.sel(rate=best).drop_vars("rate")).sel(update=late)
     named(shown, rate="learning rate", final="final test log-likelihood", curve="training log-likelihood, best rate")

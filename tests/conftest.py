@@ -26,7 +26,7 @@ def force_kernel(monkeypatch):
 
     def force(name):
         def only(system, replicas, *, cluster=False, pulled=False):
-            return {name: costs(system, replicas, cluster=name == "clustered", pulled=pulled)[name]}
+            return {name: min(costs(system, replicas, pulled=pulled).values())}
 
         monkeypatch.setattr(System, "costs", only)
 

@@ -30,11 +30,11 @@ def tempering_p_value(model, ladder, **options):
 
 
 def ais_p_value(model, kT, **options):
-    """The weight that lands on a state must be its Boltzmann factor. The worst of the common states, corrected."""
+    """The weight that lands on a state must be its Boltzmann factor. The worst of the common ones and their sum."""
     run = bs.ais(model, kT=kT, chains=20_000, steps=4, seed=3, **options)
     chances = naive.probabilities(model, kT)
     common = np.flatnonzero(chances > 0.01)
     weights = np.exp(run.log_weight.values - naive.log_z(model, kT))
-    landed = weights[:, None] * (naive.state_index(run.last_state)[:, None] == common)
-    scores = (landed.mean(axis=0) - chances[common]) / (landed.std(axis=0) / np.sqrt(len(weights)))
-    return 2 * len(common) * norm.sf(abs(scores).max())
+    landed = np.column_stack([weights[:, None] * (naive.state_index(run.last_state)[:, None] == common), weights])
+    scores = (landed.mean(axis=0) - [*chances[common], 1]) / (landed.std(axis=0) / np.sqrt(len(weights)))
+    return 2 * len(scores) * norm.sf(abs(scores).max())

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from boltzsim import exact
+from boltzsim.arguments import real_array
 from boltzsim.errors import InputError
 from boltzsim.estimates.probe import Probe
 from boltzsim.estimates.question import Question
@@ -85,7 +86,8 @@ def checked_starts(model: EnergyModel, starts: Any) -> np.ndarray:
     """±1 rows to hunt for modes from, with 0 for hidden units that are not given. A Hopfield net adds its patterns."""
     rows = [np.empty((0, model.n_units), np.int8)]
     if starts is not None:
-        width = model.n_visible if np.shape(starts)[-1:] == (model.n_visible,) else model.n_units
+        starts = starts if isinstance(starts, np.ndarray) else real_array(starts, "starts")
+        width = model.n_visible if starts.shape[-1:] == (model.n_visible,) else model.n_units
         given = checked_states(starts, "starts", width, model.values).reshape(-1, width)
         rows.append(np.pad(np.where(given > 0, np.int8(1), np.int8(-1)), [(0, 0), (0, model.n_units - width)]))
     if isinstance(model, Hopfield):

@@ -71,9 +71,9 @@ class Cooling:
         self._knots = _temperature_knots(system)
         # Ordered by colour, the rows of a bipartite model cover only the other side.
         second = int(system.colours.sum())
-        row_length = 2 * second * (n - second) / n if system.colours.max() == 1 else n
+        row_length = 2 * second * (n - second) / n if system.n_colours == 2 else n
         by_rows = n * (3 + _FLIP_RATE * (40 + row_length / 8))
-        by_lanes = sparse_cycles(n, graph.nnz, LANES)
+        by_lanes = sparse_cycles(n, graph.nnz, system.n_colours, LANES)
         if by_rows < by_lanes / LANES:
             self._sites = sites_by_colour(system.colours, 0, 1)[0]
             self._n_sites = -(-n // ROW_STEP) * ROW_STEP

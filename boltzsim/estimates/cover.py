@@ -22,6 +22,7 @@ from boltzsim.samplers.spacing import Spacing
 _SUSPECT_EXCESS = 2.0
 _FEWEST_CHAINS, _FEWEST_STEPS = 2 * GROUPS, 32
 _TRUSTED_SHARE = 0.2
+_LIGHT = 0.01
 
 # No chain walks from a missed mode to the lighter ones beside it, so this share of its weight counts as error.
 _UNVISITED_NEIGHBOURS = 0.005
@@ -93,6 +94,8 @@ class Cover:
         if can_drop:
             # A cell that only a few chains entered, each with a great weight, is better known from its own run.
             replaced = missed | (trusted & (seen_error > 0.4 * seen) & (seen > error) & (weighed > seen / 50))
+            # Beside a missed mode, so are light ones, whose chains would keep the other weights uneven for ever.
+            replaced |= trusted & (np.maximum(weighed, seen) < _LIGHT) & missed.any(axis=0)
         else:
             # A light cell may have been visited between the states that were kept, and must not count twice.
             clearly = weighed * weights.shape[1] > 8

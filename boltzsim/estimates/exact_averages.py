@@ -56,7 +56,8 @@ def exact_averages(call: Asking, kT: np.ndarray, probe: Probe, rtol: float) -> E
 
 
 def _observed_on_every_state(call: Asking, kT: np.ndarray, probe: Probe, log_z: np.ndarray) -> Sums:
-    model, sums = call.model, {}
+    model = call.model
+    sums: Sums = {}
     step = _BATCH_ENTRIES // max(model.n_units, len(kT))
     for start in range(0, 2**model.n_units, step):
         call.deadline.check()

@@ -14,7 +14,7 @@ from boltzsim.estimates.question import Method, Question
 from boltzsim.estimates.replicates import GROUPS
 from boltzsim.runtime import serial_blas
 from boltzsim.samplers.chains import independent_spins
-from boltzsim.samplers.diagnostics import r_hat_and_ess
+from boltzsim.samplers.diagnostics import Summary
 from boltzsim.samplers.ladders import Ladders
 
 # Endless batches of ±1 rows over the free units.
@@ -48,7 +48,7 @@ def _slowness(question: Question, ladders: Ladders, thin: int, rng: np.random.Ge
         with serial_blas:
             overlaps = system.free_part(record.state[0]) @ columns
         series.append(np.dstack([record.energy[0], abs(overlaps) if system.symmetric else overlaps]))
-    found = np.array([r_hat_and_ess(one) for one in np.moveaxis(np.concatenate(series, axis=1), 2, 0).astype(float)])
+    found = np.array([Summary(one).r_hat_and_ess() for one in np.moveaxis(np.concatenate(series, axis=1), 2, 0)])
     r_hat, ess = np.nan_to_num(found[:, 0], nan=1), np.nan_to_num(found[:, 1], nan=np.inf)
     return r_hat.max(), ladders.n_ladders * _PILOT_DRAWS / max(ess.min(), 1)
 

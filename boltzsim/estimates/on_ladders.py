@@ -70,7 +70,7 @@ class OnLadders(Method):
         else:
             batches, draws, thin, states = probe.plan(ladders, len(question.stops), self._sweeps, fewest)
 
-        current = LadderRound(probe and Tally(probe), batches * draws * thin, draws * batches // stretches)
+        current = LadderRound(Tally(probe) if probe else None, batches * draws * thin, draws * batches // stretches)
         weights = np.ones((len(question.stops), self.n_ladders))
         ladders.forget()
         for batch in range(batches):

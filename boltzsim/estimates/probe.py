@@ -95,7 +95,7 @@ class Tally:
         shape = (*weights.shape, -1)
         energy = record.energy[np.searchsorted(record.rungs, record.watched)].reshape(shape)
         self._add_all({"energy": energy, "energy2": energy * energy}.items(), weights, progress)
-        self.add_magnetization(system.magnetization(record.spin_sum.reshape(shape)), weights, progress)
+        self.add_magnetization(record.magnetization.reshape(shape), weights, progress)
         self.add_states(record.state.reshape(*shape, system.n_units), weights, progress)
 
     def add_magnetization(self, m: np.ndarray, weights: np.ndarray, progress: float) -> None:

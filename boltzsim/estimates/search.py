@@ -118,10 +118,10 @@ def search(
     while True:
         answers = [_best(running, stop) for stop in range(len(question.stops))]
         pending = np.array([bool(a.problem) or a.attempt.excess[stop] > 1 for stop, a in enumerate(answers)])
-        if not pending.any() or (attempt := _next(running, pending, question)) is None:
+        if not pending.any() or (chosen := _next(running, pending, question)) is None:
             break
         try:
-            attempt.run_round(goal)
+            chosen.run_round(goal)
         except OutOfTime:
             break
     return [answers[stop] for stop in which]

@@ -63,7 +63,11 @@ def thermodynamics(
     """
     model, kT, seed = require_energy_model(model), temperatures(kT), resolve_seed(seed)
     plan, rtol, spins = Plan.checked(method, rounds, kT), positive_number(rtol, "rtol"), checked_starts(model, starts)
-    derived = [f"{name}{ending}" for name in observe or () for ending in ("_err", "_variance", "_variance_err")]
+    derived = [
+        f"{name}{ending}"
+        for name in checked_observables(observe, ())
+        for ending in ("_err", "_variance", "_variance_err")
+    ]
     probe = Probe(model, checked_observables(observe, (*_TAKEN, *derived)), bool(correlations), kT.size)
     if probe.across_chains and plan.method == "ais":
         name = min(probe.across_chains)

@@ -118,7 +118,9 @@ class BernoulliRBM(_TheirRBM):
                 learner.update(done)
                 if self.verbose and settings.updates > 1 and (done + 1) % per_pass == 0:
                     value = _pseudo_likelihoods(learner.machine(), X).mean()
-                    print(f"[{type(self).__name__}] Iteration {(done + 1) // per_pass}, pseudo-likelihood = {value:.2f}")
+                    print(
+                        f"[{type(self).__name__}] Iteration {(done + 1) // per_pass}, pseudo-likelihood = {value:.2f}"
+                    )
             machine = learner.machine()
             require_bounded(machine, start, settings.updates, settings)
             hidden = _drawn(expit(gradient.chains() @ machine.weights + machine.biases[machine.right]), rng)

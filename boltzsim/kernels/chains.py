@@ -39,7 +39,7 @@ class Block(NamedTuple):
     energy: np.ndarray
     alignment: np.ndarray  # reference·s
     reference: np.ndarray  # float32 for each site; empty for the uniform distribution
-    inputs: np.ndarray  # float32 (replica, site), for kernels that keep local fields
+    inputs: np.ndarray  # float32 (replica, site), for kernels that keep local fields or the like
     scratch: np.ndarray  # uint64, the kernel's own
 
 

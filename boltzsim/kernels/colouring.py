@@ -38,7 +38,7 @@ def _colour_greedily(starts: np.ndarray, neighbours: np.ndarray, colours: np.nda
 
 
 def signs_along_tree(graph: Any) -> np.ndarray:
-    """±1 for each unit, set breadth first to suit the neighbours set before it: a ground state if none is frustrated."""
+    """±1 for each unit, set breadth first to suit the neighbours before it: a ground state if none is frustrated."""
     signs, queue = np.zeros(graph.shape[0], np.float32), np.empty(graph.shape[0], np.uint32)
     arrays = graph.indptr.astype(np.uint32), graph.indices.astype(np.uint32), graph.data
     _spread_signs(*arrays, signs, queue, np.zeros(len(signs), np.bool_))

@@ -7,11 +7,9 @@ called 1. A step on the centred parameters is applied here as the change that it
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from boltzsim.kernels.jit import helper, kernel
-from boltzsim.kernels.lanes import LANES, Typed, fma, load, select, splat, store, total
+from boltzsim.kernels.lanes import LANES, fma, load, select, splat, sqrt, store, total
 
 _EPSILON = 1e-7
 _NOT_DENORMAL = 1e-15  # Keeps running means that see no gradient out of the slow, denormal range.
@@ -54,15 +52,6 @@ class Rule(NamedTuple):
     l2: float
 
 
-@intrinsic
-def _sqrt(_: Any, value: Any) -> Typed:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = cgutils.ir.FunctionType(args[0].type, [args[0].type])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{value.width}f32"), args)
-
-    return value(value), emit
-
-
 @helper
 def _pace(arrays: Any, at: int, gradient: Any, rule: Rule) -> Any:
     """Update the running means. Returns the step, and the rate that each parameter gets."""
@@ -74,7 +63,7 @@ def _pace(arrays: Any, at: int, gradient: Any, rule: Rule) -> Any:
     )
     store(arrays.first, at, first)
     store(arrays.second, at, second)
-    rate = rule.rate / (_sqrt(second * rule.second_scale) + _EPSILON)
+    rate = rule.rate / (sqrt(second * rule.second_scale) + _EPSILON)
     return first * rule.first_scale * rate, rate
 
 

@@ -13,7 +13,7 @@ from boltzsim.runtime import clock
 
 # Without numba's runtime no array is reference-counted, which would cost more than a small sweep. Compiled code
 # therefore cannot allocate: callers pass in its scratch space.
-OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 _SOURCES = sorted((file for file in files(__package__).iterdir() if file.name.endswith(".py")), key=lambda f: f.name)
 _SOURCE_HASH = hashlib.sha256(b"".join(file.read_bytes() for file in _SOURCES)).hexdigest()[:16]
@@ -32,7 +32,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls. It is inlined, and may take and return vectors."""
-    return njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return njit(**OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True})(function)
 
 
 class _StopClockWhileCompiling(event.Listener):

@@ -188,6 +188,11 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Typed:
 
 
 @_intrinsic
+def sqrt(_: Any, value: Any) -> Typed:
+    return value(value), lambda c, b, sig, args: _call(b, f"llvm.sqrt.v{value.width}f{value.scalar.bitwidth}", *args)
+
+
+@_intrinsic
 def select(_: Any, mask: Any, a: Any, b: Any) -> Typed:
     """`a` where the mask holds, else `b`. At least one of the two must be a vector."""
     return _common(a, b)(mask, a, b), lambda c, bl, sig, args: bl.select(args[0], *_operands(c, bl, (a, b), args[1:]))

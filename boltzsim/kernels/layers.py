@@ -9,16 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from boltzsim.kernels.bits import LIST_SLACK as LIST_SLACK
+from boltzsim.kernels.bits import append_set_bits
 from boltzsim.kernels.jit import helper, kernel
-from boltzsim.kernels.lanes import LANES, bitmask, convert, from_bitmask, load, select, splat, store, total
+from boltzsim.kernels.lanes import LANES, bitmask, from_bitmask, load, select, splat, store, total
 from boltzsim.kernels.randomness import close_stream, draw, exp2, heat_bath, log2, open_stream, uniform, unlikely_odds
 
-LIST_SLACK = 8
-
 _LOG2_E = 1 / np.log(2)
-_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
-_SET_BITS = np.argsort(1 - _BYTES, axis=1, kind="stable").astype(np.uint8)
-_N_SET_BITS = _BYTES.sum(axis=1).astype(np.uint8)
 
 
 class Lists(NamedTuple):
@@ -44,9 +41,7 @@ def _list_bits(layer: Layer, start: int, stop: int) -> None:
     for row in range(start, stop):
         bits, items, length = layer.bits[row], layer.on.items[row], 0
         for at in range(np.uint64(len(bits))):
-            byte = np.int64(bits[at])
-            store(items, length, convert(load(_SET_BITS, 8 * byte, 8), np.uint32) + np.uint32(8 * np.int64(at)))
-            length += _N_SET_BITS[bits[at]]
+            length = append_set_bits(items, length, bits[at], 8 * np.int64(at))
         layer.on.lengths[row] = length
 
 

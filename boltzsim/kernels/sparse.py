@@ -22,9 +22,9 @@ class Sparse(NamedTuple):
     fields: np.ndarray  # float32 for each site
 
 
-def sparse_cycles(n_units: int, n_entries: int, replicas: int) -> float:
-    """Estimated CPU cycles for one sweep of all replicas."""
-    return -(-replicas // LANES) * (11 * n_units + 1.1 * n_entries + 60)
+def sparse_cycles(n_units: int, n_entries: int, n_colours: int, replicas: int) -> float:
+    """Estimated CPU cycles for one sweep of all replicas. Each colour waits for the one before."""
+    return -(-replicas // LANES) * (11 * n_units + 1.1 * n_entries + 50 * n_colours + 30)
 
 
 def sparse_layout(graph: Any, fields: np.ndarray, colours: np.ndarray) -> Layout:

@@ -24,17 +24,21 @@ class Record(NamedTuple):
     """What to keep of each draw. The series are (rung, ladder, draw); one with no draws is not recorded."""
 
     rungs: np.ndarray  # int64: those of `energy` and `alignment`
-    watched: np.ndarray  # int64: those of `spin_sum` and `state`
+    watched: np.ndarray  # int64: those of `magnetization` and `state`
     first_sweep: int  # draw d follows sweep number first_sweep + d * thin, counted from 0
     thin: int
     state_thin: int  # one state is kept for this many draws, the last
     energy: np.ndarray  # float64
     alignment: np.ndarray  # float64
-    spin_sum: np.ndarray  # float64
+    magnetization: np.ndarray  # float64
     state: np.ndarray  # int8, with a last axis of units
     low: int  # how a spin of -1 is written
     sites: np.ndarray  # uint32: where each unit is
-    counted: np.ndarray  # int8 for each site: -1 if it is part of `spin_sum`
+    counted: np.ndarray  # int8 for each site: -1 if it is part of the magnetization
+    held_sum: int  # of the visible spins that are clamped
+    n_visible: int
+    scale: float = 1.0  # energies are written as scale * energy + offset
+    offset: float = 0.0
 
 
 @helper
@@ -78,22 +82,27 @@ def _swap(block: Block, rungs: Rungs, parity: int) -> None:
 
 @helper
 def _keep(block: Block, rungs: Rungs, record: Record, first_ladder: int, sums: np.ndarray, draw: int) -> None:
-    if record.spin_sum.shape[2]:
-        sum_spins(block, record.counted, sums)
-    state = draw // record.state_thin if record.state.shape[2] and (draw + 1) % record.state_thin == 0 else -1
-    for ladder in range(len(rungs.holder)):
-        row = first_ladder + ladder
-        for slot in range(len(record.rungs)):
-            replica = rungs.holder[ladder, record.rungs[slot]]
-            record.energy[slot, row, draw] = block.energy[replica]
+    # Unsigned indices spare numba its test for negative ones, which small models would feel.
+    ladders, rows, column = np.uint64(len(rungs.holder)), np.uint64(first_ladder), np.uint64(draw)
+    for slot in range(np.uint64(len(record.rungs))):
+        rung = np.uint64(record.rungs[slot])
+        for ladder in range(ladders):
+            replica = np.uint32(rungs.holder[ladder, rung])
+            record.energy[slot, rows + ladder, column] = record.scale * block.energy[replica] + record.offset
             if record.alignment.shape[2]:
-                record.alignment[slot, row, draw] = block.alignment[replica]
+                record.alignment[slot, rows + ladder, column] = block.alignment[replica]
+    if record.magnetization.shape[2]:
+        sum_spins(block, record.counted, sums)
+        for slot in range(np.uint64(len(record.watched))):
+            rung = np.uint64(record.watched[slot])
+            for ladder in range(ladders):
+                spin_sum = sums[np.uint32(rungs.holder[ladder, rung])] + record.held_sum
+                record.magnetization[slot, rows + ladder, column] = spin_sum / record.n_visible
+    if record.state.shape[2] and (draw + 1) % record.state_thin == 0:
         for slot in range(len(record.watched)):
-            replica = rungs.holder[ladder, record.watched[slot]]
-            if record.spin_sum.shape[2]:
-                record.spin_sum[slot, row, draw] = sums[replica]
-            if state >= 0:
-                copy_state(block, replica, record.sites, record.low, record.state[slot, row, state])
+            for ladder in range(len(rungs.holder)):
+                state = record.state[slot, first_ladder + ladder, draw // record.state_thin]
+                copy_state(block, rungs.holder[ladder, record.watched[slot]], record.sites, record.low, state)
 
 
 @kernel

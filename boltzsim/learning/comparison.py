@@ -99,7 +99,9 @@ def compare(
     kT, seed, deadline = temperatures(kT), resolve_seed(seed), Deadline(time_limit)
     positive_number(tol, "tol")
     hints = [
-        mode_hints(model, matching_rows(data, model.n_visible, visible_labels(model), f"data for {name!r}"), kT.min(), seed)
+        mode_hints(
+            model, matching_rows(data, model.n_visible, visible_labels(model), f"data for {name!r}"), kT.min(), seed
+        )
         for name, model in models.items()
     ]
 

@@ -116,7 +116,9 @@ def fit(
                 train, held, labels = _lifted(train, below, rng), held and _lifted(held, below, rng), None
             task = Task(shape, train, held, start and Machine.of(start, kT))
             outcomes.append(_train_layer(trainer, task, options, labels, layer))
-            layers.append(outcomes[-1][0].machine.model(kT, start.labels if start else with_hidden_labels(labels, shape.n_hidden)))
+            layers.append(
+                outcomes[-1][0].machine.model(kT, start.labels if start else with_hidden_labels(labels, shape.n_hidden))
+            )
         trainer.finish()
     if not (l1 or l2) and not shapes[0].n_hidden and (infinite := infinite_couplings(task, labels)):
         remedy = f"l2={outcomes[0][1].l2:.2g} sets its size" if outcomes[0][1].l2 else "pass l2 to set its size"

@@ -73,7 +73,7 @@ def unit_labels(labels: Any, n_units: int) -> Labels:
         return None
     if isinstance(labels, str | set | frozenset) or not np.iterable(labels):
         raise InputError(f"labels must be a sequence with one name for each unit, not {labels!r}")
-    given = labels.values.tolist() if hasattr(labels, "dims") else list(labels)
+    given = np.asarray(labels).tolist() if hasattr(labels, "dims") else list(labels)
     kinds = set(map(type, given))
     names: Any
     if all(issubclass(kind, str) for kind in kinds):

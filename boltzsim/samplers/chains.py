@@ -83,10 +83,14 @@ class Chains:
         spins = aligned_zeros((groups, layout.n_sites, layout.lanes), np.int8)
         spins[...] = 1
         spins[:, layout.constants + 1] = -1
+        beta, pull, energy, alignment = aligned_zeros((4, groups * layout.lanes), np.float64)
         return Block(
             spins,
             aligned_zeros((groups, *STREAM_SHAPE), np.uint32),
-            *aligned_zeros((4, groups * layout.lanes), np.float64),
+            beta,
+            pull,
+            energy,
+            alignment,
             reference,
             aligned_zeros((size if layout.keeps_inputs else 0, layout.n_sites), np.float32),
             aligned_zeros(layout.scratch_per_block + size * layout.scratch_per_replica, np.uint64),

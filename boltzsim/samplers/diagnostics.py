@@ -2,63 +2,68 @@
 
 import numpy as np
 
-# ArviZ costs as much per draw as a large sweep, so it gets at most this many block means from each chain.
-_MOST_BLOCKS = 256
+from boltzsim.kernels.series import summarise
+
+# ArviZ costs as much per draw as a large sweep, so it gets block means: about this many, within bounds for each chain.
+_BLOCKS_IN_ALL, _FEWEST_BLOCKS, _MOST_BLOCKS = 4096, 32, 256
 _FEWEST_DRAWS = 4
 
 # A series that varies by less than this share of its size has only been rounded.
-_STILL = 1e-6
+_STILL = 3e-7
 
 
-def is_still(series: np.ndarray) -> np.ndarray:
-    """For each chain of a (chain, draw) series, whether it never changed."""
-    low, high = series.min(axis=-1), series.max(axis=-1)
-    return high - low <= _STILL * np.maximum(abs(low), abs(high))
-
-
-def r_hat_and_ess(series: np.ndarray, mirrored: bool = False) -> tuple[float, float]:
-    """Split R-hat and the ESS of the mean of a (chain, draw) series; NaN if it is too short or never varies.
+class Summary:
+    """What the diagnostics need of a (chain, draw) series, measured from `origin`.
 
     `mirrored` says that the series and its negative are equally likely. Each chain is then compared with its mirror
     image too, which shows up chains that all stayed in one of two wells.
     """
-    from arviz_stats.base import array_stats
 
-    chains, draws = series.shape
-    if draws < _FEWEST_DRAWS or not np.isfinite(series).all():
-        return np.nan, np.nan
-    if is_still(series.reshape(1, -1))[0]:
-        return np.nan, np.nan
-    size = -(-draws // _MOST_BLOCKS)
-    series = series[:, draws % size :] / abs(series).max()
-    means = series.reshape(chains, -1, size).mean(axis=2) if size > 1 else series
-    copies = 1 + mirrored
-    if mirrored:
-        means = np.concatenate([means, -means])
-    elif chains == 1:
-        means = means[:, means.shape[1] % 2 :].reshape(2, -1)
-    within = means.var(axis=1).mean()
-    if within == 0:
-        return (np.inf, 0.0) if means.var() else (1.0, float(series.size))
-    # Both figures are brought back from the scale of block means to that of draws.
-    excess = (float(array_stats.rhat(means, method="split")) ** 2 - 1) * within / series.var(axis=1).mean()
-    spread = np.square(series).mean() if mirrored else series.var()
-    ess = float(array_stats.ess(means, method="mean")) / copies * spread / means.var()
-    return float(np.sqrt(1 + excess)), float(ess)
+    def __init__(self, series: np.ndarray, origin: float = 0.0, mirrored: bool = False) -> None:
+        chains, self.draws = series.shape
+        self._mirrored = mirrored
+        size = -(-self.draws // int(np.clip(_BLOCKS_IN_ALL // chains, _FEWEST_BLOCKS, _MOST_BLOCKS)))
+        means, squares = np.empty((chains, self.draws // size)), np.empty(chains)
+        summarise(np.require(series, np.float64, ["C", "W"]), size, means, squares)
+        self._variances = np.maximum(squares - means.mean(axis=1) ** 2, 0)
+        self._means = means + (series[:, -1:] - origin)
+        self.still = np.sqrt(squares) <= _STILL * abs(self._means[:, -1])
+
+    def r_hat_and_ess(self) -> tuple[float, float]:
+        """Split R-hat and the ESS of the mean; NaN if the series is too short, is not finite or never varies."""
+        from arviz_stats.base import array_stats
+
+        means, centres = self._means, self._means.mean(axis=1)
+        spread = self._variances.mean() + centres.var()
+        if self.draws < _FEWEST_DRAWS or not _STILL * abs(centres).max() < np.sqrt(spread) < np.inf:
+            return np.nan, np.nan
+        if self._mirrored:
+            means, spread = np.concatenate([means, -means]), spread + centres.mean() ** 2
+        elif len(means) == 1:
+            means = means[:, means.shape[1] % 2 :].reshape(2, -1)
+        within, between = means.var(axis=1).mean(), means.var()
+        if within == 0 or self.still.all():
+            return (np.inf, 0.0) if between else (1.0, float(len(centres) * self.draws))
+        # ArviZ takes a series of tiny values for a constant.
+        means = means / np.sqrt(between)
+        # Both figures are brought back from the scale of block means to that of draws.
+        excess = (float(array_stats.rhat(means, method="split")) ** 2 - 1) * within / self._variances.mean()
+        ess = float(array_stats.ess(means, method="mean")) / (1 + self._mirrored) * spread / between
+        return float(np.sqrt(1 + excess)), float(ess)
 
 
 def worst_mixing(
-    energy: np.ndarray, magnetization: np.ndarray, others: list[np.ndarray], symmetric: bool, round_trips: int = 0
+    energy: Summary, magnetization: Summary, others: list[Summary], round_trips: int
 ) -> tuple[float, float]:
-    """The largest R-hat and smallest ESS over (chain, draw) series at one temperature.
+    """The largest R-hat and smallest ESS over the series at one temperature.
 
     A chain whose energy and magnetization never changed is frozen, unless fresh replicas kept arriving
     (`round_trips`, of the slowest ladder) and simply found the same state.
     """
-    if energy.shape[1] < _FEWEST_DRAWS:
+    if energy.draws < _FEWEST_DRAWS:
         return np.nan, np.nan
-    if not round_trips and (is_still(energy) & is_still(magnetization)).any():
+    if not round_trips and (energy.still & magnetization.still).any():
         return np.inf, 0.0
-    found = [r_hat_and_ess(magnetization, symmetric), *map(r_hat_and_ess, [energy, *others])]
-    known = [pair for pair in found if not np.isnan(pair).any()] or [(1.0, float(round_trips * len(energy)))]
+    found = [summary.r_hat_and_ess() for summary in (energy, magnetization, *others)]
+    known = [pair for pair in found if not np.isnan(pair).any()] or [(1.0, float(round_trips * len(energy.still)))]
     return max(r_hat for r_hat, _ in known), min(ess for _, ess in known)

@@ -39,11 +39,12 @@ class Ladders:
         self.chains.put("pull", self.pulls.ravel())
 
         self._spans = [slice(span.start // self.n_rungs, span.stop // self.n_rungs) for span in self.chains.spans]
-        seeds = rng.integers(2**64, size=self.n_ladders, dtype=np.uint64)
+        seeds = rng.integers(2**64, size=(self.n_ladders,), dtype=np.uint64)
         self._rungs = [self._new_rungs(seeds[span]) for span in self._spans]
         self._sums = [aligned_zeros(len(block.beta), np.int32) for block in self.chains.blocks]
         self._counted = aligned_zeros(self.chains.layout.n_sites, np.int8)
         self._counted[self.chains.layout.sites[system.free < system.n_visible]] = -1
+        self._held_sum = int(system.held[: system.n_visible].sum())
         self.forget()
 
     def _new_rungs(self, seeds: np.ndarray) -> Rungs:
@@ -110,11 +111,13 @@ class Ladders:
             state_thin=draws // states if states else 1,
             energy=np.empty((len(rungs), self.n_ladders, draws)),
             alignment=np.empty((len(rungs), self.n_ladders, draws * (self.chains.reference is not None))),
-            spin_sum=np.empty((len(watched), self.n_ladders, draws * magnetization)),
+            magnetization=np.empty((len(watched), self.n_ladders, draws * magnetization)),
             state=np.empty((len(watched), self.n_ladders, states, self.system.n_units), np.int8),
             low=low,
             sites=self.chains.sites,
             counted=self._counted,
+            held_sum=self._held_sum,
+            n_visible=self.system.n_visible,
         )
 
     def run(self, sweeps: int, record: Record | None = None, between: Callable[[], Any] = lambda: None) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from boltzsim.kernels.tempering import Record
 from boltzsim.limits import require_memory
 from boltzsim.models import EnergyModel
-from boltzsim.samplers.diagnostics import worst_mixing
+from boltzsim.samplers.diagnostics import Summary, worst_mixing
 from boltzsim.samplers.ladders import Ladders
 from boltzsim.samplers.observers import BATCH_BYTES, Observables, Observer, first_batch_size
 from boltzsim.samplers.system import System
@@ -26,11 +26,11 @@ class Series:
         self.shape, self.thin, self.low, self.filled = (n_kT, chains, draws), thin, model.values[0], 0
         self._draw_bytes = n_kT * chains * model.n_units
         require_memory(
-            draws * (self._draw_bytes * states + 40 * n_kT * chains),
+            draws * (self._draw_bytes * states + 16 * n_kT * chains + 8),
             f"a result of {n_kT * chains:,} chains, {draws:,} draws and {model.n_units:,} units",
             "pass states=False (observe= records what you need), or fewer draws with a larger thin",
         )
-        self.arrays = {"energy": np.empty(self.shape), "spin_sum": np.empty(self.shape)}
+        self.arrays = {"energy": np.empty(self.shape), "magnetization": np.empty(self.shape)}
         if states:
             self.arrays["state"] = np.empty((*self.shape, model.n_units), np.int8)
         self.observers = [Observer(name, function) for name, function in observe.items()]
@@ -45,7 +45,7 @@ class Series:
     def fill(self, ladders: Ladders, rungs: np.ndarray, warmup: int, between: Callable[[], None]) -> None:
         """Make the remaining draws. Draw 0 comes `thin` sweeps after sweep number `warmup` of `ladders`."""
         _, chains, draws = self.shape
-        empty = ladders.record(rungs, 0, self.thin, low=self.low)._replace(first_sweep=warmup + self.thin - 1)
+        units: dict[str, Any] = {"scale": ladders.system.scale, "offset": float(ladders.system.offset)}
 
         def as_kernel_writes(array: np.ndarray) -> np.ndarray:
             return array.reshape(len(rungs), ladders.n_ladders, *array.shape[2:])
@@ -56,7 +56,9 @@ class Series:
                 self.filled = (ladders.done - warmup) // self.thin
                 between()
 
-            record = empty._replace(**{name: as_kernel_writes(array) for name, array in self.arrays.items()})
+            arrays: dict[str, Any] = {name: as_kernel_writes(array) for name, array in self.arrays.items()}
+            record = ladders.record(rungs, 0, self.thin, low=self.low)
+            record = record._replace(first_sweep=warmup + self.thin - 1, **units, **arrays)
             ladders.run(warmup + draws * self.thin - ladders.done, record, note_progress)
             return
 
@@ -66,7 +68,7 @@ class Series:
             size = min(batch, draws - self.filled, batch if self.filled else first_batch_size(chains))
             record = ladders.record(rungs, size, self.thin, magnetization=True, states=size, low=self.low)
             # A checkpoint inside a batch would lose its states, so `between` waits for the end of it.
-            ladders.run(size * self.thin, record)
+            ladders.run(size * self.thin, record._replace(**units))
             self._take(record, slice(self.filled, self.filled + size))
             self.filled += size
             between()
@@ -104,24 +106,20 @@ class Series:
         """The result's variables and coordinates. ArviZ accepts only variables that have both chain and draw."""
         n_kT, chains, draws = self.shape
         dims = ("kT", "chain", "draw")
-        energy, magnetization = self.arrays["energy"], system.magnetization(self.arrays["spin_sum"])
-        variables = {"energy": (dims, energy * system.scale + system.offset), "magnetization": (dims, magnetization)}
-        if "state" in self.arrays:
-            variables["state"] = ((*dims, "unit"), self.arrays["state"])  # type: ignore[assignment]
+        variables = {name: ((*dims, "unit")[: array.ndim], array) for name, array in self.arrays.items()}
         coords: dict[str, Any] = {"chain": (("chain",), np.arange(chains)), "draw": (("draw",), np.arange(draws))}
         others = [np.empty((n_kT, 0, chains, draws))]
         for observer in self.observers:
             values = np.moveaxis(self._observed[observer.name], 0, 1 + (observer.draw_axis or 0))
             names = observer.dims(values.shape[1:], chains)
-            (variables if "chain" in names else coords)[observer.name] = (("kT", *names), values)  # type: ignore[assignment]
+            (variables if "chain" in names else coords)[observer.name] = (("kT", *names), values)
             flat = values.reshape(n_kT, values.shape[1] if observer.draw_axis else 1, draws, -1)
             others.append(np.moveaxis(flat[..., :: max(1, -(-flat.shape[3] // _MOST_ELEMENTS))], 3, 1))
         mixing = [
             worst_mixing(
-                energy[k],
-                magnetization[k],
-                [series.astype(float) for group in others for series in group[k]],
-                system.symmetric,
+                Summary(self.arrays["energy"][k], origin=system.offset),
+                Summary(self.arrays["magnetization"][k], mirrored=system.symmetric),
+                [Summary(series) for group in others for series in group[k]],
                 round_trips,
             )
             for k in range(n_kT)

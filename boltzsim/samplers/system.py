@@ -13,13 +13,17 @@ from boltzsim.kernels.chains import Layout
 from boltzsim.kernels.clusters import cluster_cycles, clustered_layout
 from boltzsim.kernels.colouring import colours_of, signs_along_tree
 from boltzsim.kernels.flips import bipartite_cycles, bipartite_layout, dense_cycles, dense_layout
+from boltzsim.kernels.gathered import Groups
+from boltzsim.kernels.lanes import LANES
 from boltzsim.kernels.sparse import sparse_cycles, sparse_layout
+from boltzsim.kernels.tiny import MOST_TINY_UNITS, tiny_cycles, tiny_layout
 from boltzsim.models import EnergyModel, require_energy_model
 
 # Past this mean number of neighbours a graph is no lattice, and its bands are not looked for.
 _LATTICE_DEGREE = 32
 
 _CYCLES_PER_SECOND = 3e9
+_CLUSTERED = "clustered "
 
 
 class System:
@@ -63,10 +67,6 @@ class System:
     def free_part(self, spins: np.ndarray) -> np.ndarray:
         return spins if len(self.free) == self.n_units else spins[..., self.free]
 
-    def magnetization(self, spin_sum: np.ndarray) -> np.ndarray:
-        """The mean visible spin, from the sum over the free ones."""
-        return (spin_sum + int(self.held[: self.n_visible].sum())) / self.n_visible
-
     @cached_property
     def squares(self) -> tuple[float, float]:
         """The sums of the squared couplings, each once, and of the squared fields."""
@@ -84,23 +84,37 @@ class System:
         return colours_of(self.graph)
 
     @cached_property
+    def n_colours(self) -> int:
+        return int(self.colours.max(initial=0)) + 1
+
+    @cached_property
     def _bands(self) -> Bands:
         return Bands(self.graph, self.colours)
+
+    @cached_property
+    def _groups(self) -> Groups:
+        return Groups(self.graph, self.colours)
 
     def costs(self, replicas: int, *, cluster: bool = False, pulled: bool = False) -> dict[str, float]:
         """Estimated CPU cycles for a sweep of all replicas, by each kernel that applies."""
         n, entries = len(self.free), self.graph.nnz
-        sparse = sparse_cycles(n, entries, replicas)
-        if cluster:
-            return {"clustered": sparse + cluster_cycles(n, entries, replicas)}
-        costs = {"sparse": sparse}
+        costs = {}
         if n and entries <= _LATTICE_DEGREE * n:
             costs["banded"] = self._bands.cycles(replicas, whole=False)
             if self.whole and not pulled:
                 costs["whole"] = self._bands.cycles(replicas, whole=True)
+        # Groups are not worth finding where lanes of replicas are sure to be full, or where bands do well.
+        if n and (cluster or replicas < LANES) and costs.get("banded", np.inf) > replicas * (n + entries) / 2:
+            costs["gathered"] = self._groups.cycles(replicas)
+        if n and cluster:
+            added = cluster_cycles(n, entries, replicas)
+            return {f"{_CLUSTERED}{name}": 1.7 * cost + added for name, cost in costs.items()}
+        costs["sparse"] = sparse_cycles(n, entries, self.n_colours, replicas)
+        if 0 < n <= MOST_TINY_UNITS:
+            costs["tiny"] = tiny_cycles(n, self.n_colours, replicas)
         if n and (n <= 1024 or 32 * entries >= n * n):
             costs["dense"] = dense_cycles(n, replicas)
-        if self.colours.max(initial=0) == 1:
+        if self.n_colours == 2:
             second = int(self.colours.sum())
             if 32 * entries >= second * (n - second):
                 costs["bipartite"] = bipartite_cycles(n - second, second, replicas)
@@ -118,8 +132,12 @@ class System:
     def _build(self, name: str) -> Layout:
         if name == "sparse":
             return sparse_layout(self.graph, self.fields, self.colours)
-        if name == "clustered":
-            return clustered_layout(self.layout("sparse"))
+        if name == "gathered":
+            return self._groups.layout(self.fields)
+        if name.startswith(_CLUSTERED):
+            return clustered_layout(self.layout(name.removeprefix(_CLUSTERED)), self.graph, self.fields)
+        if name == "tiny":
+            return tiny_layout(self.graph.toarray(), self.fields)
         if name == "dense":
             return dense_layout(self.graph.toarray(), self.fields)
         if name == "bipartite":

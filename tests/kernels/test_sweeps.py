@@ -15,7 +15,11 @@ SHUFFLE = rng.permutation(ODD_GLASS.n_units)
 SHUFFLED = bs.Ising(ODD_GLASS.couplings[SHUFFLE][:, SHUFFLE], ODD_GLASS.fields[SHUFFLE])
 CASES = [
     ("sparse", SHUFFLED),
-    ("clustered", ODD_GLASS),
+    ("gathered", SHUFFLED),
+    ("clustered gathered", SHUFFLED),
+    ("clustered banded", ODD_GLASS),
+    ("clustered whole", WHOLE),
+    *(("tiny", bs.Ising.spin_glass(shape, seed=3, field=0.2)) for shape in [(3, 3), (3, 5), (5, 6)]),
     ("banded", ODD_GLASS),
     ("whole", WHOLE),
     ("dense", SHUFFLED),
@@ -24,13 +28,16 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("kernel", "model"), [case for case in CASES if case[0] != "clustered"])
+@pytest.mark.parametrize(("kernel", "model"), [case for case in CASES if "clustered" not in case[0]])
 def test_a_cold_sweep_is_the_plain_greedy_one(force_kernel, kernel, model):
     force_kernel(kernel)
     ising, sites = model.to_ising(), System.of(model).layout(kernel).sites
     order = np.argsort(sites)
     if kernel == "bipartite":
         order = np.roll(order, model.n_hidden)
+    if kernel == "tiny":
+        colours = System.of(model).layout(kernel).kernel.colours.tolist()
+        order = [unit for colour in colours for unit in order.tolist() if colour >> unit & 1]
     spins = np.random.default_rng(1).choice([-1, 1], (19, model.n_units)).astype(np.int8)
     run = bs.gibbs(model, kT=1e-12, init=model.from_spins(spins), warmup=0, draws=3, seed=1)
     couplings = naive.dense(ising.couplings)
@@ -70,10 +77,10 @@ def test_threads_and_thinning_do_not_change_the_bits(force_kernel, kernel, model
     thinned = bs.gibbs(model, draws=100, thin=3, threads=3, **options)
     for name in ("energy", "magnetization", "state"):
         assert (thinned[name].values == full[name].values[:, 2::3]).all()
-    assert len(np.unique(full.state.values[:, -1], axis=0)) == 37
+    assert len(np.unique(full.state.values[:, -50:], axis=0)) == 37
 
 
-@pytest.mark.parametrize(("kernel", "model"), [case for case in CASES if case[0] != "whole"])
+@pytest.mark.parametrize(("kernel", "model"), [case for case in CASES if "whole" not in case[0]])
 def test_annealing_from_a_reference_finds_the_exact_ln_z(force_kernel, kernel, model):
     truth = bs.log_z(model, kT=2, method="exact").log_z.item()
     force_kernel(kernel)
@@ -96,6 +103,8 @@ def test_ties_in_the_upper_random_bits_keep_rare_flips_at_their_chance(force_ker
         (bs.Ising.lattice((64, 64)), 1, "whole"),
         (bs.Ising.lattice((64, 64)).to_boltzmann_machine(), 32, "whole"),
         (bs.Ising.spin_glass((32, 32), seed=1), 1, "banded"),
+        (bs.Ising.lattice((3, 3)), 1, "tiny"),
+        (bs.Ising(naive.random_couplings(500, rng, density=0.01)), 1, "gathered"),
         (bs.Ising.sherrington_kirkpatrick(300, seed=1), 32, "dense"),
         (naive.random_rbm(300, 200, rng).to_ising(), 32, "bipartite"),
         (naive.small_models()["rbm"], 1000, "sparse"),

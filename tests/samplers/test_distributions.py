@@ -10,6 +10,7 @@ MODELS = naive.small_models() | {
     "frustrated": bs.Ising.lattice((2, 3), -0.5, 0.5, "open", "triangular"),
 }
 KERNELS = [("sparse", "ising"), ("banded", "bm"), ("whole", "frustrated"), ("dense", "bm"), ("bipartite", "rbm")]
+KERNELS += [("gathered", "bm"), ("tiny", "frustrated"), ("clustered gathered", "bm"), ("clustered whole", "frustrated")]
 LADDER = [1, 1.5, 3]
 
 
@@ -40,7 +41,7 @@ def test_cluster_updates_cross_between_wells():
     assert gibbs_p_value(bs.Ising(np.ones((6, 6)) - np.eye(6), 0.03), 0.5, cluster=True, init=np.ones(6)) > FALSE_ALARM
 
 
-@pytest.mark.parametrize("kernel", ["sparse", "clustered", "banded", "whole", "dense"])
+@pytest.mark.parametrize("kernel", ["sparse", "clustered whole", "banded", "whole", "dense", "gathered", "tiny"])
 def test_without_couplings_one_chain_visits_every_state_evenly(force_kernel, kernel):
     force_kernel(kernel)
     model = bs.Ising(np.zeros((5, 5)))

@@ -12,7 +12,8 @@ SCRIPT = """
 import boltzsim, histograms as h, naive
 model = naive.small_models()["ising"]
 print(boltzsim.__file__)
-print(*(p > h.FALSE_ALARM for p in (h.gibbs_p_value(model, 1.5), h.tempering_p_value(model, [1, 3]), h.ais_p_value(model, 1.5))))
+found = h.gibbs_p_value(model, 1.5), h.tempering_p_value(model, [1, 3]), h.ais_p_value(model, 1.5)
+print(*(p > h.FALSE_ALARM for p in found))
 """
 
 

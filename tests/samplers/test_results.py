@@ -1,5 +1,4 @@
 import json
-import warnings
 
 import naive
 import numpy as np
@@ -9,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import boltzsim as bs
-from boltzsim.samplers.diagnostics import r_hat_and_ess
+from boltzsim.samplers.diagnostics import Summary
 from boltzsim.samplers.spacing import Spacing
 from boltzsim.samplers.system import System
 
@@ -63,27 +62,19 @@ def test_observed_values_are_those_of_the_states(sampler, chains):
 
 
 @pytest.mark.parametrize("sampler", MARKOV)
-@pytest.mark.parametrize("kT", [3, [3, 4]])
-def test_arviz_summarises_and_plots_results_as_they_are(sampler, kT):
-    import matplotlib.pyplot as plt
+def test_ess_agrees_with_that_of_arviz_on_all_the_draws(sampler):
+    from arviz_stats.base import array_stats
 
-    with warnings.catch_warnings(action="ignore"):
-        import arviz
-    run = sampler(TORUS, kT=kT, chains=4, draws=4000, states=False, seed=1)
-    summary = arviz.summary(run)
-    assert len(summary) == 2 * np.size(kT)
-    assert run.ess.min().item() == pytest.approx(summary["ess_bulk"].astype(float).min(), rel=0.5)
-    plt.switch_backend("agg")
-    arviz.plot_trace(run)
-    assert plt.get_fignums()
-    plt.close("all")
+    run = sampler(TORUS, kT=3, chains=4, draws=4000, states=False, seed=1)
+    theirs = min(array_stats.ess(run[name].values, method="mean") for name in ("energy", "magnetization"))
+    assert run.ess.item() == pytest.approx(theirs, rel=0.3)
 
 
 def test_ess_of_block_means_is_that_of_an_autoregressive_series():
     from scipy.signal import lfilter
 
     series = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(8, 50_000)))
-    r_hat, ess = r_hat_and_ess(series)
+    r_hat, ess = Summary(series).r_hat_and_ess()
     assert ess == pytest.approx(series.size * 0.1 / 1.9, rel=0.15) and r_hat < 1.002
 
 

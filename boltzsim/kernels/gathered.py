@@ -1,0 +1,93 @@
+"""Heat-bath sweeps over any coupling graph for few chains, with lanes across the sites of one replica.
+
+A group is LANES sites of one colour and of about the same degree. Its row k holds the k-th neighbour of each.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boltzsim.kernels.bits import spins_up
+from boltzsim.kernels.chains import STRETCH, WIDE, Block, Layout, gain_of, implements, refresh, sweep
+from boltzsim.kernels.colouring import sites_by_colour
+from boltzsim.kernels.jit import helper
+from boltzsim.kernels.lanes import LANES, aligned_zeros, convert, fma, from_bitmask, load, select, splat, store, total
+from boltzsim.kernels.randomness import GAIN, close_stream, draw, heat_bath, open_stream
+
+
+class Gathered(NamedTuple):
+    """Group g is the LANES sites from g * LANES. Group 0 holds the constants, and is never redrawn."""
+
+    starts: np.ndarray  # int64: where each group's rows start, and one more
+    neighbours: np.ndarray  # uint32 sites, row after row
+    couplings: np.ndarray  # float32, and 0 where a site has no more neighbours
+    fields: np.ndarray  # float32 for each site
+
+
+class Groups:
+    """How a graph falls into groups."""
+
+    def __init__(self, graph: Any, colours: np.ndarray) -> None:
+        self._graph, self._degrees = graph, np.diff(graph.indptr)
+        by_degree, self.sites = np.argsort(-self._degrees, kind="stable"), np.empty(len(colours), np.uint32)
+        self.sites[by_degree], bounds = sites_by_colour(colours[by_degree], LANES, LANES)
+        degrees = np.zeros(bounds[-1], np.int64)
+        degrees[self.sites] = self._degrees
+        self.starts = LANES * np.concatenate([[0], np.cumsum(degrees[::LANES])])
+
+    def cycles(self, replicas: int) -> float:
+        """Estimated CPU cycles for one sweep of all replicas."""
+        return replicas * (150 + 30 * len(self.starts) + 0.9 * int(self.starts[-1]))
+
+    def layout(self, fields: np.ndarray) -> Layout:
+        graph, n_sites = self._graph, -(-(len(self.starts) - 1) * LANES // WIDE) * WIDE
+        neighbours, couplings = aligned_zeros(self.starts[-1], np.uint32), aligned_zeros(self.starts[-1], np.float32)
+        arrays = Gathered(self.starts, neighbours, couplings, aligned_zeros(n_sites, np.float32))
+        first = self.starts[self.sites // LANES] + self.sites % LANES
+        at = np.repeat(first - LANES * graph.indptr[:-1].astype(np.int64), self._degrees) + LANES * np.arange(graph.nnz)
+        arrays.neighbours[at], arrays.couplings[at] = self.sites[graph.indices], graph.data
+        arrays.fields[self.sites] = fields
+        return Layout(arrays, self.sites, n_sites, 0, lanes=1, block_size=8)
+
+
+@helper
+def _local_fields(graph: Gathered, spins: np.ndarray, group: int) -> Any:
+    local = load(graph.fields, group * LANES, LANES)
+    row, stop = graph.starts[np.uint64(group)], graph.starts[np.uint64(group + 1)]
+    while row < stop:
+        couplings = load(graph.couplings, row, LANES)
+        local = select(
+            from_bitmask(spins_up(spins, graph.neighbours, row), LANES), local + couplings, local - couplings
+        )
+        row += LANES
+    return local
+
+
+@implements(sweep, Gathered)
+def _sweep(kernel: Gathered, block: Block) -> None:
+    groups = len(kernel.starts) - 1
+    for tile in range(1, groups, STRETCH):
+        for replica in range(len(block.spins)):
+            spins, stream = block.spins[replica], open_stream(block.streams, replica)
+            gain, change = gain_of(block, replica), splat(0.0, np.float32, LANES)
+            for group in range(tile, min(tile + STRETCH, groups)):
+                local, site = _local_fields(kernel, spins, group), group * LANES
+                odds = local * gain
+                if len(block.reference):
+                    odds = fma(load(block.reference, site, LANES), block.pull[replica] * GAIN, odds)
+                bits, stream = draw(stream)
+                new = heat_bath(odds, bits)
+                change = fma(convert(load(spins, site, LANES), np.float32) - new, local, change)
+                store(spins, site, convert(convert(new, np.int32), np.int8))
+            block.energy[replica] += total(convert(change, np.float64))
+            close_stream(block.streams, replica, stream)
+
+
+@implements(refresh, Gathered)
+def _refresh(kernel: Gathered, block: Block) -> None:
+    for replica in range(len(block.spins)):
+        spins, twice = block.spins[replica], splat(0.0, np.float64, LANES)
+        for group in range(1, len(kernel.starts) - 1):
+            doubled_field = _local_fields(kernel, spins, group) + load(kernel.fields, group * LANES, LANES)
+            twice -= convert(doubled_field * convert(load(spins, group * LANES, LANES), np.float32), np.float64)
+        block.energy[replica] = 0.5 * total(twice)

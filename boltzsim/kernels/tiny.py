@@ -1,0 +1,137 @@
+"""Sweeps for a few chains of at most 32 units, where the wait from one colour to the next is all that counts.
+
+A replica's spins are also one word. Each part of it picks a row of a table, those rows add up to the local fields, and
+one comparison with the noise redraws a colour. A row of `block.inputs` holds the next sweep's noise, then that word.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boltzsim.kernels.chains import WIDE, Block, Layout, gain_of, implements, refresh, sweep
+from boltzsim.kernels.jit import helper
+from boltzsim.kernels.lanes import (
+    LANES,
+    aligned,
+    array_at,
+    bitmask,
+    convert,
+    fma,
+    from_bitmask,
+    join,
+    load,
+    select,
+    splat,
+    store,
+    total,
+)
+from boltzsim.kernels.randomness import GAIN, close_stream, draw, logistic_noise, open_stream
+
+MOST_TINY_UNITS = 2 * LANES
+
+
+class OneTable(NamedTuple):
+    tables: np.ndarray  # float32 (part of the word, its value, unit); the first includes the fields
+    fields: np.ndarray  # float32
+    colours: np.ndarray  # uint64, with a bit for each unit of that colour
+
+
+class TwoTables(OneTable):
+    pass
+
+
+class FourTables(OneTable):
+    pass
+
+
+# For each kind: its tables, the bits that index one, and its lanes.
+_SIZES = {OneTable: (1, 10, LANES), TwoTables: (2, 8, LANES), FourTables: (4, 8, 2 * LANES)}
+
+
+def tiny_cycles(n_units: int, n_colours: int, replicas: int) -> float:
+    """Estimated CPU cycles for one sweep of all replicas."""
+    return replicas * (20 + 15 * n_colours) * (1 if n_units <= LANES else 1.7)
+
+
+def _few_colours(couplings: np.ndarray) -> list[int]:
+    """Greedily, taking first the unit with the fewest colours left to it."""
+    neighbours = ((couplings != 0) @ (1 << np.arange(len(couplings)))).tolist()
+    colours, left = [0], list(range(len(couplings)))
+    while left:
+        unit = max(left, key=lambda unit: sum(colour & neighbours[unit] > 0 for colour in colours))
+        left.remove(unit)
+        colours[[colour & neighbours[unit] for colour in colours].index(0)] |= 1 << unit
+        colours += [0] * (colours[-1] > 0)
+    return colours[:-1]
+
+
+def tiny_layout(couplings: np.ndarray, fields: np.ndarray) -> Layout:
+    n_units = len(fields)
+    kind = next(kind for kind, (parts, bits, _) in _SIZES.items() if parts * bits >= n_units)
+    parts, bits, width = _SIZES[kind]
+    fields, rows = np.pad(fields, (0, width - n_units)), np.pad(couplings, (0, width - n_units))[: parts * bits]
+    spins = 2.0 * (np.arange(2**bits)[:, None] >> np.arange(bits) & 1) - 1
+    tables = np.einsum("vb,pbu->pvu", spins, rows.reshape(parts, bits, width))
+    tables[0] += fields
+    arrays = kind(aligned(tables, np.float32), aligned(fields, np.float32), np.array(_few_colours(couplings), "u8"))
+    sites = np.arange(n_units, dtype=np.uint32)
+    return Layout(arrays, sites, WIDE, constants=width, lanes=1, block_size=LANES, keeps_inputs=True)
+
+
+@helper
+def _draw_twice(stream: Any) -> Any:
+    first, stream = draw(stream)
+    second, stream = draw(stream)
+    return join(first, second), stream
+
+
+def _implement(kind: type, parts: int, bits: int, width: int) -> None:
+    draw_bits, part_mask = draw if width == LANES else _draw_twice, np.uint64(2**bits - 1 if parts > 1 else 2**64 - 1)
+
+    @helper
+    def local_fields(kernel: OneTable, word: Any) -> Any:
+        local = load(kernel.tables, np.int64(word & part_mask) * width, width)
+        for part in range(1, parts):
+            row = np.int64(word >> np.uint64(bits * part) & part_mask)
+            local += load(kernel.tables, ((part << bits) + row) * width, width)
+        return local
+
+    @helper
+    def draw_ahead(block: Block, replica: int) -> None:
+        drawn, stream = draw_bits(open_stream(block.streams, replica))
+        close_stream(block.streams, replica, stream)
+        store(block.inputs, replica * WIDE, logistic_noise(drawn))
+
+    @helper
+    def settle(kernel: OneTable, block: Block, replica: int, word: Any) -> None:
+        array_at(block.inputs, replica * WIDE + width, 1, np.uint32)[0] = word
+        doubled, on = local_fields(kernel, word) + load(kernel.fields, 0, width), from_bitmask(word, width)
+        block.energy[np.uint64(replica)] = 0.5 * total(convert(select(on, 0.0 - doubled, doubled), np.float64))
+        with_constant = from_bitmask(word | np.uint64(1 << width), WIDE)
+        store(block.spins, replica * WIDE, select(with_constant, splat(1, np.int8, WIDE), -1))
+
+    @implements(sweep, kind)
+    def _sweep(kernel: OneTable, block: Block) -> None:
+        for replica in range(len(block.spins)):
+            noise = load(block.inputs, replica * WIDE, width)
+            if len(block.reference):
+                noise = fma(load(block.reference, 0, width), -GAIN * block.pull[replica], noise)
+            barrier = noise * (np.float32(1) / gain_of(block, np.uint64(replica)))
+            word = np.uint64(array_at(block.inputs, replica * WIDE + width, 1, np.uint32)[0])
+            for index in range(np.uint64(len(kernel.colours))):
+                colour = kernel.colours[index]
+                own_barrier = select(from_bitmask(colour, width), barrier, np.inf)
+                word = word & ~colour | bitmask(local_fields(kernel, word) > own_barrier)
+            draw_ahead(block, replica)
+            settle(kernel, block, replica, word)
+
+    @implements(refresh, kind)
+    def _refresh(kernel: OneTable, block: Block) -> None:
+        for replica in range(len(block.spins)):
+            draw_ahead(block, replica)
+            word = bitmask(load(block.spins, replica * WIDE, width) > 0) & np.uint64(2 ** (parts * bits) - 1)
+            settle(kernel, block, replica, word)
+
+
+for _kind, _sizes in _SIZES.items():
+    _implement(_kind, *_sizes)
