@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import boltzsim as bs
@@ -98,6 +99,15 @@ def test_an_average_has_the_error_of_its_mean_and_is_withheld_with_any_of_its_va
     assert [axes.get_title() for axes in bs.plot(both, rows="sample").axes] == ["sample = 0", "sample = 1"]
 
 
+def test_curves_go_into_the_callers_axes():
+    figure = Figure()
+    left, right = figure.subfigures(1, 2)[1].subplots(1, 2)
+    assert bs.plot(bs.log_z(LATTICE, kT=[1, 2.5]), ["free_energy", "log_z"], axes=[right, left]) is figure
+    np.testing.assert_allclose(left.lines[0].get_ydata(), [32.698721, 14.561093], atol=1e-6)
+    assert right.get_ylabel() == "free energy"
+    assert not figure.legends
+
+
 def test_tiles_hold_the_states_and_the_filters():
     picture = bs.plot(ROWS[:1, :6], shape=(2, 3)).axes[0].images[0].get_array()
     np.testing.assert_array_equal(picture[1:3, 1:4], ROWS[0, :6].reshape(2, 3))
@@ -134,6 +144,8 @@ def test_a_figure_needs_no_pyplot_and_shows_in_a_notebook(monkeypatch):
         ("z.h5", {}, "plot takes"),
         (np.full((2, 2), 0.5), {}, "plot takes"),
         (LATTICE, {"x": "kT"}, "apply to a result"),
+        (xr.Dataset({"a": 1}), {"axes": "left"}, "a matplotlib Axes"),
+        (xr.Dataset({"a": 1}), {"axes": Figure().subplots(2)}, "has 2 panels, and drawing a takes 1"),
         (RBM, {"shape": (5, 5)}, "at most the 16 units"),
         (xr.Dataset({"a": "text"}), {}, "no numbers"),
         (xr.Dataset({"a": 1}), {"variables": "b"}, "one of 'a'"),

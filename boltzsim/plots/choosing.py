@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from boltzsim.arguments import one_of
@@ -33,13 +34,15 @@ def plot(
     average: str | Sequence[str] = (),
     rows: str | None = None,
     shape: tuple[int, int] | None = None,
+    axes: Any = None,
 ) -> Figure:
     """A matplotlib Figure that suits a result, a scan, a fit, a model, a dict of models or an array of states.
 
     Estimates are drawn against `x` (by default kT) with a band of one standard error, a line for each value of the
     other dimensions, and a cross where a value is withheld. `variables` chooses the panels. `average` names
     dimensions to average over, such as disorder: the band is then the error of that mean, and one withheld value
-    withholds it. `rows` names a dimension whose values get a row of panels each.
+    withholds it. `rows` names a dimension whose values get a row of panels each. `axes` are matplotlib Axes of your
+    own to draw the curves into, one for each panel, row by row; the legend is then left to you.
 
     States and filters are drawn as tiles of `shape` (rows, columns), by default square if the units allow.
     The figure needs no display; write it with `savefig`.
@@ -49,10 +52,13 @@ def plot(
     if isinstance(result, xr.DataArray):
         variables = [str(result.name or "value")]
         result = result.drop_vars(variables, errors="ignore").to_dataset(name=variables[0])
+    own = None if axes is None else np.ravel(np.array(axes, object)).tolist()
+    if own is not None and not (own and all(isinstance(each, Axes) for each in own)):
+        raise InputError("axes must be a matplotlib Axes, or a list or an array of them")
     if isinstance(result, xr.Dataset):
-        figure = _of_dataset(result, _listed(variables), x, _listed(average), rows, shape)
-    elif variables or x or average or rows:
-        raise InputError(f"variables, x, average and rows apply to a result, not to a {type(result).__name__}")
+        figure = _of_dataset(result, _listed(variables), x, _listed(average), rows, shape, own)
+    elif variables or x or average or rows or own:
+        raise InputError(f"variables, x, average, rows and axes apply to a result, not to a {type(result).__name__}")
     elif isinstance(result, Model):
         figure = images.models({type(result).__name__: result}, shape)
     elif isinstance(result, Mapping) and result and all(isinstance(model, Model) for model in result.values()):
@@ -61,7 +67,8 @@ def plot(
         figure = images.states(_as_rows(result), shape)
     else:
         raise InputError(f"plot takes a result, a fit, models or binary states, not this {type(result).__name__}")
-    add_legend(figure)
+    if not own:
+        add_legend(figure)
     return figure
 
 
@@ -88,7 +95,13 @@ def _usual_variables(result: xr.Dataset) -> list[str]:
 
 
 def _of_dataset(
-    result: xr.Dataset, chosen: list[str], x: str | None, average: list[str], rows: str | None, shape: Any
+    result: xr.Dataset,
+    chosen: list[str],
+    x: str | None,
+    average: list[str],
+    rows: str | None,
+    shape: Any,
+    own: list[Axes] | None,
 ) -> Figure:
     numeric = [str(name) for name, variable in result.variables.items() if variable.dtype.kind in "biuf"]
     for name in chosen:
@@ -101,11 +114,13 @@ def _of_dataset(
     result = result.assign_coords({dim: result[dim].values for dim in result.dims if dim not in result.coords})
     if result.sizes.get("kT") == 1 and "kT" not in (x, rows, *average):
         result = result.isel(kT=0)
-    if not (x or average or rows) and (figure := _special_figure(result, chosen, shape)):
+    if not (x or average or rows or own) and (figure := _special_figure(result, chosen, shape)):
         return figure
     names = chosen or _usual_variables(result)
     if not names:
         raise InputError("the result holds no numbers to draw against its dimensions; choose some with variables=")
+    if own:
+        return curves(result, names, x, average, rows, into=own)[0]
     if rows and len(names) * result.sizes[rows] > _MOST_PANELS:
         raise InputError(f"rows={rows!r} would make {len(names) * result.sizes[rows]} panels; select some first")
     if not chosen and "draw" in result.dims:

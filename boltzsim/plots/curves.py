@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -144,10 +144,17 @@ def curves(
     average: Sequence[str] = (),
     rows: str | None = None,
     spare: int = 0,
+    into: list[Axes] | None = None,
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each variable, in a row for each value of `rows`; and `spare` empty axes for the caller."""
     parts = [result.isel({rows: index}) for index in range(result.sizes[rows])] if rows else [result]
-    figure, all_axes = panels(len(parts) * len(names) + spare, len(names) if rows and len(names) > 1 else None)
+    count = len(parts) * len(names)
+    if into is None:
+        figure, all_axes = panels(count + spare, len(names) if rows and len(names) > 1 else None)
+    elif len(into) == count:
+        figure, all_axes = cast(Figure, into[0].figure.figure), into  # The root, for axes in a subfigure too.
+    else:
+        raise InputError(f"axes has {len(into)} panels, and drawing {', '.join(names)} takes {count}")
     for axes, (part, name) in zip(all_axes, itertools.product(parts, names), strict=False):
         data = _summary(part, name, average)
         along = x if x in data.dims else _default_x(data, list(map(str, data.dims)))

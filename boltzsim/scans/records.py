@@ -6,6 +6,7 @@ A record is the point's key, a line of JSON that describes its variables, and th
 import json
 import math
 from collections.abc import Mapping
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,12 +33,31 @@ class Point(NamedTuple):
     attrs: dict[str, Any]
 
 
-def encode(key: str, point: Mapping[str, Any], result: Any) -> bytes:
+def _as_dataset(result: Any) -> xr.Dataset:
+    if isinstance(result, xr.Dataset):
+        return result
     if isinstance(result, xr.DataArray):
-        result = result.to_dataset(name=result.name or "value")
-    elif not isinstance(result, Mapping):
+        return result.drop_vars([str(result.name)], errors="ignore").to_dataset(name=result.name or "value")
+    if not isinstance(result, Mapping):
         raise TypeError(f"the function must return a Dataset or a dict of numbers, not {type(result).__name__}")
-    dataset = result if isinstance(result, xr.Dataset) else xr.Dataset(result)
+    # xarray would take a bare array for labels, and the join would then pool the values of all points.
+    bare = {name: np.asarray(value) for name, value in result.items() if _is_bare(value)}
+    labelled = xr.Dataset({name: value for name, value in result.items() if name not in bare})
+    for name, values in bare.items():
+        dims = [name] if name in labelled.dims else [f"{name}_dim_{axis}" for axis in range(values.ndim)]
+        labelled[name] = (dims, values)
+    return labelled
+
+
+def _is_bare(value: Any) -> bool:
+    """Whether this is an array without names for its dimensions, unlike xarray's `(dims, values)`."""
+    if isinstance(value, tuple):
+        return all(isinstance(item, Number) for item in value)
+    return isinstance(value, list | range | np.ndarray) and np.ndim(value) > 0
+
+
+def encode(key: str, point: Mapping[str, Any], result: Any) -> bytes:
+    dataset = _as_dataset(result)
     for name in (*point, *RESERVED[1:]):
         # A result that only repeats the point's own value, as one at a single kT does, says nothing new.
         echoed = name in point and name in dataset.variables and dataset.variables[name].ndim == 0

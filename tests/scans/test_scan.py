@@ -207,6 +207,17 @@ def test_rising_temperatures_merge_in_order_and_dimensions_may_differ():
     np.testing.assert_array_equal(result.z, [[0, np.nan, 2, np.nan], [7, 7, 7, 7]])
 
 
+def test_bare_arrays_in_a_dict_stay_with_their_points():
+    def point(x, seed):
+        return {"pair": (x, -x), "grid": np.full((1, 2), x), "list": [x], "kT": [1, 2], "y": ("kT", [x, 2 * x])}
+
+    result = bs.scan(point, {"x": [3, 4]})
+    assert result.pair.values.tolist() == [[3, -3], [4, -4]]
+    assert result["list"].values.tolist() == [[3], [4]]
+    assert result.grid.dims == ("x", "grid_dim_0", "grid_dim_1")
+    assert result.y.sel(kT=2).values.tolist() == [6, 8]
+
+
 def test_shapes_none_classes_and_named_models_can_be_axes(tmp_path):
     def point(shape, limit, family, model, seed):
         return {"n": np.prod(shape) + model.n_units + (limit is None) + (family is bs.RBM)}
