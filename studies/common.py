@@ -1,15 +1,21 @@
 """The options and the files that all studies share. Copy this file along with a study."""
 
 import argparse
+import multiprocessing
 import os
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import boltzsim as bs
+
+# How a known answer is drawn: broad and pale, behind the measurements.
+REFERENCE = {"color": "0.8", "linewidth": 5, "solid_capstyle": "round", "zorder": 0}
 
 
 class Study:
@@ -34,35 +40,76 @@ class Study:
             rows = np.random.default_rng(0).permutation(np.asarray(bs.read_data(self.data_file)) > 0).astype(np.int8)
         except bs.InputError as error:
             self.parser.error(str(error))
-        if len(rows) < 25:
-            self.parser.error(f"{self.data_file} has {len(rows)} rows, and training and testing need 25 or more")
+        if len(rows) < 25 or rows.shape[1] < 2:
+            self.parser.error(f"a study needs 25 rows and 2 columns or more, and {self.data_file} has {rows.shape}")
         return rows[len(rows) // 5 :], rows[: len(rows) // 5]
 
     def scan(self, function, grid):
         """Run the grid into the study's file. Started again, it does only what is missing."""
-        self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / f"{self.name}.h5"
         try:
+            self.folder.mkdir(parents=True, exist_ok=True)
             with self._executor() as executor:
                 result = bs.scan(function, grid, out=path, executor=executor, seed=1)
-        except bs.InputError as error:
+        except (bs.InputError, OSError) as error:
             self.parser.error(str(error))
+        except KeyboardInterrupt:
+            sys.exit("Stopped. The same command goes on from the finished points.")
+        if result.n_failed:
+            sys.exit(f"{result.n_failed} points failed. The others are in {path}; the same command tries these again.")
         print(f"Results: {path.resolve()}")
         return result
 
     def _executor(self):
-        if self.scheduler:
+        if not self.scheduler:
+            return nullcontext() if self.quick else _process_pool()
+        try:
             from distributed import Client
 
             return Client(self.scheduler)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-        return nullcontext() if self.quick else ProcessPoolExecutor(cores)
+        except ImportError:
+            self.parser.error('--scheduler needs Dask: pip install "boltzsim[dask]"')
+        except ValueError as error:
+            self.parser.error(f"--scheduler takes an address such as tcp://host:8786 ({error})")
 
-    def save(self, figure, title, suffix=""):
+    def save(self, figure, title, suffix="", columns=6):
+        """Write a figure, with one legend under its panels unless it has some already."""
+        if not (figure.legends or any(axes.get_legend() for axes in figure.axes)):
+            entries = {}
+            for axes in figure.axes:
+                handles, labels = axes.get_legend_handles_labels()
+                entries |= dict(zip(labels, handles, strict=True))
+            figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False)
         path = self.folder / f"{self.name}{suffix}.png"
-        figure.suptitle(title)
+        figure.suptitle(title, fontsize="x-large")
         figure.savefig(path)
         print(f"Figure: {path.resolve()}")
+
+
+@contextmanager
+def _process_pool():
+    """A worker for each core. None outlives the study, be it stopped by Ctrl-C or killed."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    with ProcessPoolExecutor(cores, initializer=_end_with_parent) as pool:
+        try:
+            yield pool
+        except BaseException:
+            for worker in multiprocessing.active_children():
+                worker.terminate()
+            raise
+
+
+def _end_with_parent():
+    threading.Thread(target=lambda: (multiprocessing.parent_process().join(), os._exit(1)), daemon=True).start()
+
+
+def panels(rows, columns, size=(3.7, 2.9), **options):
+    """A figure and its grid of axes, for `bs.plot(..., axes=)`."""
+    figure = Figure((size[0] * columns, size[1] * rows + 0.8), dpi=110, layout="constrained")
+    grid = figure.subplots(rows, columns, **options)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, grid
 
 
 def named(result, **long_names):

@@ -8,9 +8,7 @@ import time
 
 import numpy as np
 import xarray as xr
-from common import Study
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
+from common import Study, panels
 
 import boltzsim as bs
 
@@ -42,37 +40,35 @@ def estimate(problem, method, tol, repeat, seed):
 
 
 def draw(summary):
-    figure = Figure((9, 7), dpi=110, layout="constrained")
-    for axes, problem in zip(figure.subplots(2, 2).flat, summary.problem.values, strict=True):
+    figure, grid = panels(2, 2, (4.4, 2.9), sharex=True, sharey=True)
+    for axes, problem in zip(grid.flat, summary.problem.values, strict=True):
         for method, style in STYLES.items():
             line = summary.sel({"problem": problem, "method": method})
-            axes.loglog(line.seconds, line.error, label=f"{method}: true error", **style)
+            axes.loglog(line.seconds, line.error, label=f"{method}: true error", markersize=4, **style)
             axes.loglog(line.seconds, line.stated, ":", color=style["color"], label=f"{method}: stated error")
             if (withheld := line.seconds[line.error.isnull()]).size:
                 on_edge = {"transform": axes.get_xaxis_transform(), "color": style["color"]}
                 axes.plot(withheld, 0 * withheld + 0.03, "x", label=f"{method}: some withheld", **on_edge)
-        axes.set(title=problem, xlabel="processor seconds", ylabel="root-mean-square error of ln Z")
-        axes.minorticks_off()
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set(major_locator=LogLocator(subs=[1, 2, 5]), major_formatter="{x:g}")
-        axes.legend(frameon=False, fontsize="small")
+        axes.set_title(problem, fontsize="medium")
+        axes.set(xlabel="processor seconds", ylabel="root-mean-square error of ln Z")
+        axes.label_outer()
     return figure
 
 
 def main():
     study = Study(__doc__)
-    tols, repeats = ([0.1, 0.05], 2) if study.quick else ([0.1, 0.05, 0.02, 0.01], 16)
-    result = study.scan(
-        estimate, {"problem": problems(), "method": list(STYLES), "tol": tols, "repeat": range(repeats)}
-    )
+    tols, repeats = ([0.1, 0.04], 3) if study.quick else ([0.1, 0.05, 0.025, 0.0125], 20)
+    grid = {"problem": problems(), "method": list(STYLES), "tol": tols, "repeat": range(repeats)}
+    result = study.scan(estimate, grid)
 
     summary = np.sqrt((result[["error", "stated"]] ** 2).mean("repeat", skipna=False))
     summary["seconds"] = result.seconds.mean("repeat")
-    study.save(draw(summary), f"Error against cost, over {repeats} seeds")
+    study.save(draw(summary), f"Error against cost, over {repeats} seeds", columns=4)
     scores, each = result.error / result.stated, ["tol", "repeat"]
     report = {
         f"seconds at tol={tols[-1]}": summary.seconds.isel(tol=-1, drop=True),
         "error there": summary.error.isel(tol=-1, drop=True),
+        "µs × stated²": (summary.seconds * summary.stated**2).isel(tol=-1, drop=True) * 1e6,
         "rms error / stated": np.sqrt((scores**2).mean(each, skipna=False)),
         "worst": abs(scores).max(each),
         "withheld": (result.status == "failed").sum(each),
