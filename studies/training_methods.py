@@ -1,4 +1,4 @@
-"""Which gradient trains the best RBM: CD-1, CD-10, persistent chains, tempering, or the exact one?
+"""Which gradient trains the best RBM: CD-1, CD-10, persistent chains, mode jumps, tempering, or the exact one?
 
 The RBM is small enough for its likelihood to be summed exactly. Every method starts from the same weights, and gets
 the same optimiser and number of updates, with no penalty, at each of several learning rates.
@@ -17,6 +17,7 @@ METHODS = {
     "CD-1": {"method": "cd", "k": 1},
     "CD-10": {"method": "cd", "k": 10},
     "persistent": {"method": "pcd"},
+    "persistent, with jumps": {"method": "jumps"},
     "tempering": {"method": "tempering"},
     "exact": {"method": "exact"},
 }

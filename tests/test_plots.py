@@ -108,6 +108,12 @@ def test_curves_go_into_the_callers_axes():
     assert not figure.legends
 
 
+def test_a_dimension_may_choose_the_colours_of_its_lines():
+    names = ("model", ["a", "b"], {"colors": {"b": "red"}})
+    result = xr.Dataset({"y": (("model", "kT"), np.ones((2, 2)))}, {"model": names, "kT": [1, 2]})
+    assert [line.get_color() for line in bs.plot(result).axes[0].lines] == ["#0072B2", "red"]
+
+
 def test_tiles_hold_the_states_and_the_filters():
     picture = bs.plot(ROWS[:1, :6], shape=(2, 3)).axes[0].images[0].get_array()
     np.testing.assert_array_equal(picture[1:3, 1:4], ROWS[0, :6].reshape(2, 3))

@@ -132,7 +132,8 @@ def _draw_curves(axes: Axes, data: xr.Dataset, x: str) -> None:
         )
         listed = series % -(-len(colours) // _MOST_LABELLED) == 0 or series == len(colours) - 1
         shift = 0 if joined else 0.4 * ((index + 0.5) / len(lines) - 0.5)
-        style = {"color": colours[series], "marker": MARKERS[series % len(MARKERS)]}
+        chosen = [data[dim].attrs.get("colors", {}).get(str(line[dim].item())) for dim in named]
+        style = {"color": next(filter(None, chosen), colours[series]), "marker": MARKERS[series % len(MARKERS)]}
         level = 0.03 + 0.035 * (series % 6)
         _draw_line(axes, positions + shift, line, joined, level, label=legend_label(label) if listed else "", **style)
 
