@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 import xarray as xr
-from common import Study, named, table
+from common import Study, named, panels, table
 
 import boltzsim as bs
 
@@ -48,7 +48,7 @@ def train(data, method, rate, repeat, seed, updates):
 
 def main():
     study = Study(__doc__, "rows of 0/1 to learn, in place of the two built-in sets")
-    updates, rates, repeats = (200, [0.03, 0.3], 2) if study.quick else (5000, [0.01, 0.03, 0.1, 0.3], 5)
+    updates, rates, repeats = (100, [0.02, 0.1], 2) if study.quick else (5000, [0.001, 0.003, 0.01, 0.03, 0.1, 0.3], 6)
     if study.data_file:
         data = {study.data_file.stem: study.read_data()}
     else:
@@ -56,15 +56,22 @@ def main():
     grid = {"data": data, "method": METHODS, "rate": rates, "repeat": range(repeats)}
     result = study.scan(partial(train, updates=updates), grid)
 
-    best = (
-        result.curve.isel(update=-1, drop=True).mean("repeat", skipna=False).idxmax("rate")
-    )  # Chosen without the test rows.
+    # The rate is chosen without the test rows.
+    best = result.curve.isel(update=-1, drop=True).mean("repeat", skipna=False).idxmax("rate")
     late = slice(updates // 10, None)  # The first steep rise would hide the differences.
     shown = result.assign(curve=result.curve.sel(rate=best).drop_vars("rate")).sel(update=late)
     named(shown, rate="learning rate", final="final test log-likelihood", curve="training log-likelihood, best rate")
-    figure = bs.plot(shown, ["final", "curve"], average="repeat", rows="data")
+    figure, axes = panels(len(data), 2, (4.8, 3.1), squeeze=False)
+    bs.plot(shown, ["final", "curve"], average="repeat", rows="data", axes=axes)
+    for row, name in zip(axes, data, strict=True):
+        scores = shown.final.sel(data=name).mean("repeat", skipna=False)
+        top, span = scores.max().item(), (scores.max() - scores.max("rate").min()).item() + 0.1
+        for each in row:  # Runs that collapse leave the frame.
+            each.set_ylim(max(each.get_ylim()[0], top - 2.5 * span))
+        row[0].set(xscale="log", ylim=(None, top + span / 10))
     study.save(figure, f"An RBM with 10 hidden units, over {repeats} starts")
     print(f"\nTest log-likelihood per row at the best rate\n{table(result.final.sel(rate=best).T, 'repeat')}")
+    print(f"\nThe best rate\n{best.T.to_pandas().to_string()}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Runs that are killed at random moments. Forking from the warm test process makes each restart cheap."""
+"""Runs that are killed or run out of room. Forking from the warm test process makes each restart cheap."""
 
 import multiprocessing
 import os
@@ -33,3 +33,11 @@ def kill_when(function, ready, delay):
         process.join()
     assert process.exitcode in (0, -signal.SIGKILL)
     return process.exitcode != 0
+
+
+def limit_file_size(room):
+    """From now on this process's writes fail past `room` bytes of a file, as they do on a full disk."""
+    import resource
+
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))

@@ -2,6 +2,7 @@ import time
 from functools import partial
 from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -129,6 +130,49 @@ def test_a_run_killed_twenty_times_goes_on_from_each_checkpoint_to_the_same_bits
     assert resumed_model == model
     xr.testing.assert_identical(resumed, result)
     assert needed <= steps() <= needed + 20, "a kill may cost the step under way, and no more"
+
+
+ROWS = np.random.default_rng(0).integers(2, size=(60, 1)) ^ (np.random.default_rng(1).random((60, 6)) < 0.25)
+SHORT = {"warmup": 128, "draws": 30, "thin": 2}
+VARIANTS = {
+    "clusters": partial(bs.gibbs, GLASS, kT=2, cluster=True, clamp={0: 1}, **SHORT),
+    "observed": partial(bs.parallel_tempering, GLASS, kT=1, observe={"q": lambda s: s[0, :, 0] * s[1, :, 0]}, **SHORT),
+    "an RBM's chains": partial(bs.gibbs, bs.RBM(ROWS[:3] - 0.5, 0, 0), kT=1, states=False, **SHORT),
+    **{
+        method: partial(bs.fit, bs.RBM, ROWS, n_hidden=2, kT=1, method=method, updates=40, l2=0.01, restarts=2)
+        for method in ("cd", "jumps", "tempering", "exact")
+    },
+    "a chosen penalty": partial(bs.fit, bs.RBM, ROWS[:40], n_hidden=2, kT=1, updates=6, validation=ROWS[40:]),
+    "hidden BM": partial(bs.fit, bs.BoltzmannMachine, ROWS, n_hidden=2, kT=1, method="pcd", updates=40, l2=0),
+    "pseudolikelihood": partial(bs.fit, bs.BoltzmannMachine, ROWS, kT=1, method="pseudolikelihood", l1=0.01),
+    "DBN": partial(bs.fit, bs.DBN, ROWS, n_hidden=[3, 2], kT=1, method="pcd", updates=30, l2=0),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_kind_of_run_goes_on_to_the_same_bits_on_any_threads(path, monkeypatch, name):
+    run, steps, stops = partial(VARIANTS[name], seed=2**127 + 1), [], ()
+
+    def save_and_stop(self, get_arrays):
+        steps.append(None)
+        if len(steps) in stops:
+            self.save(get_arrays())
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "save_if_due", save_and_stop)
+    monkeypatch.setattr(Chains, "slice_sweeps", 4)
+    unbroken, needed = run(), len(steps)
+    stops = {needed + max(1, int(share * needed)) for share in (0.05, 0.3, 0.55, 0.8)}
+    for index in range(len(stops)):
+        with pytest.raises(KeyboardInterrupt):
+            run(checkpoint=path, threads=1 + index % 2)
+    with h5py.File(path):  # Nor does a reader disturb it.
+        resumed = run(checkpoint=path)
+    assert len(steps) <= 2 * needed + len(stops)
+    if isinstance(unbroken, tuple):
+        assert resumed.model == unbroken.model
+        resumed, unbroken = resumed.history, unbroken.history
+    xr.testing.assert_identical(resumed, unbroken)
 
 
 def test_saves_are_spaced_by_the_clock_and_by_their_own_cost(monkeypatch):

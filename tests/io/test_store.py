@@ -1,7 +1,7 @@
 import errno
 import json
+import multiprocessing
 import os
-import signal
 import stat
 
 import h5py
@@ -11,7 +11,7 @@ import scipy.sparse as sp
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from killing import forked, kill_when, needs_fork
+from killing import forked, kill_when, limit_file_size, needs_fork
 
 import boltzsim as bs
 from boltzsim import results
@@ -168,6 +168,38 @@ def test_an_overwrite_leaves_readers_their_file_and_gives_later_ones_the_new(pat
         assert lazy.a.values.tolist() == raw["a"][:].tolist() == [1, 2]
 
 
+@needs_fork
+def test_an_overwrite_does_not_wait_for_another_process_nor_disturb_it(path):
+    opened, replaced = (multiprocessing.get_context("fork").Event() for _ in range(2))
+
+    def hold():
+        with h5py.File(path) as raw:
+            opened.set()
+            assert replaced.wait(120)
+            assert (raw["a"][:] == 1).all()
+
+    bs.save(xr.Dataset({"a": ("x", np.ones(100_000))}), path)
+    reader = forked(hold)
+    assert opened.wait(120)
+    bs.save(xr.Dataset({"a": ("x", [2])}), path)
+    with xr.open_dataset(path) as plain:
+        assert bs.load(path).a.values.tolist() == plain.a.values.tolist() == [2]
+    replaced.set()
+    reader.join()
+    assert reader.exitcode == 0
+
+
+def test_a_runs_settings_come_back_with_none_bools_and_a_long_seed(path):
+    seed = 2**128 - 1
+    bs.save(bs.gibbs(MODELS["sparse"], kT=1, draws=5, states=False, seed=seed), path)
+    loaded = bs.load(path)
+    settings = json.loads(loaded.attrs["settings"])
+    assert settings["seed"] == loaded.attrs["seed"] == seed
+    assert settings["clamp"] is None
+    assert settings["states"] is False
+    xr.testing.assert_identical(bs.gibbs(MODELS["sparse"], kT=1, draws=5, states=False, seed=settings["seed"]), loaded)
+
+
 def test_an_overwrite_follows_links_and_keeps_permissions(path):
     path.touch(0o600)
     (link := path.with_name("link.h5")).symlink_to(path)
@@ -180,11 +212,8 @@ def test_an_overwrite_follows_links_and_keeps_permissions(path):
 @needs_fork
 def test_a_full_disk_leaves_the_old_file(path):
     def save_without_room():
-        import resource
-
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         for room in (0, 1000, 500_000, 801_000):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+            limit_file_size(room)
             with pytest.raises(OSError, match=os.strerror(errno.EFBIG)):
                 bs.save(xr.Dataset({"a": ("x", np.ones(100_000))}), path, model=MODELS)
 

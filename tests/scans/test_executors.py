@@ -1,3 +1,4 @@
+import errno
 import multiprocessing
 import os
 import signal
@@ -9,7 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 import xarray as xr
-from killing import forked, kill_when, needs_fork
+from killing import forked, kill_when, limit_file_size, needs_fork
 from threadpoolctl import threadpool_info
 
 import boltzsim as bs
@@ -111,6 +112,25 @@ def test_a_scan_killed_twenty_times_repeats_only_the_points_under_way(tmp_path, 
     monkeypatch.undo()
     xr.testing.assert_identical(run(), unbroken)
     assert 500 <= len(log.read_text().split()) <= 520
+
+
+@needs_fork
+def test_a_scan_that_fills_the_disk_stops_and_keeps_what_fitted(tmp_path):
+    log, grid, seed = tmp_path / "log", {"x": range(400, 460)}, 2**127 + 1
+    run = partial(bs.scan, partial(logged, log=log), grid, seed=seed)
+
+    def without_room():
+        limit_file_size(100_000)
+        with pytest.raises(OSError, match=os.strerror(errno.EFBIG)):
+            run(out=tmp_path / "scan.h5")
+
+    (process := forked(without_room)).join()
+    assert process.exitcode == 0
+    assert 20 < len(log.read_text().split()) < 40
+    resumed = run(out=tmp_path / "scan.h5")
+    assert len(log.read_text().split()) == 61
+    xr.testing.assert_identical(resumed, run())
+    assert bs.load(tmp_path / "scan.h5").attrs["seed"] == seed
 
 
 @needs_fork
