@@ -64,7 +64,7 @@ def main():
         digits = load_digits()
         images, labels = digits.data / 16, digits.target
     counts, repeats = ([10, 100], 2) if study.quick else ([10, 20, 50, 100, 300, 1000], 20)
-    effort = {"updates": 200, "epochs": 20} if study.quick else {"updates": 5000, "epochs": 150}
+    effort = {"updates": 500, "epochs": 60} if study.quick else {"updates": 5000, "epochs": 150}
     split = partial(one_split, images=images, labels=labels, counts=counts, **effort)
     errors = study.scan(split, {"repeat": range(repeats)}).error
     on_the_others = errors.sum("repeat", skipna=False) - errors

@@ -48,7 +48,7 @@ def train(data, method, rate, repeat, seed, updates):
 
 def main():
     study = Study(__doc__, "rows of 0/1 to learn, in place of the two built-in sets")
-    updates, rates, repeats = (100, [0.02, 0.1], 2) if study.quick else (5000, [0.001, 0.003, 0.01, 0.03, 0.1, 0.3], 6)
+    updates, rates, repeats = (300, [0.02, 0.2], 2) if study.quick else (5000, [0.001, 0.003, 0.01, 0.03, 0.1, 0.3], 6)
     if study.data_file:
         data = {study.data_file.stem: study.read_data()}
     else:
@@ -69,6 +69,8 @@ def main():
         for each in row:  # Runs that collapse leave the frame.
             each.set_ylim(max(each.get_ylim()[0], top - 2.5 * span))
         row[0].set(xscale="log", ylim=(None, top + span / 10))
+        row[0].set_xticks(rates, map(str, rates))
+        row[0].minorticks_off()
     study.save(figure, f"An RBM with 10 hidden units, over {repeats} starts")
     print(f"\nTest log-likelihood per row at the best rate\n{table(result.final.sel(rate=best).T, 'repeat')}")
     print(f"\nThe best rate\n{best.T.to_pandas().to_string()}")
