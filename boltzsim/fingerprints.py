@@ -103,7 +103,8 @@ def _described(value: Any, parents: tuple[int, ...]) -> Any:
     if isinstance(value, np.ndarray):
         if value.size <= 64 or value.dtype.kind == "O":
             return inner(value.tolist())
-        return [value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).view(np.uint8)).hexdigest()]
+        raw = np.ascontiguousarray(value).view(np.uint8).data
+        return [value.dtype.str, value.shape, hashlib.sha256(raw).hexdigest()]
     if isinstance(value, list | tuple):
         return [inner(item) for item in value]
     if isinstance(value, set | frozenset):

@@ -30,9 +30,9 @@ def problems():
     }
 
 
-def estimate(problem, method, tol, repeat, seed):
+def estimate(problem, estimator, tol, repeat, seed):
     model, kT, exact = problem
-    options = {"kT": kT, "method": method, "seed": seed, "threads": 1}
+    options = {"kT": kT, "method": estimator, "seed": seed, "threads": 1}
     bs.log_z(model, tol=1, **options)  # So that compilation is not timed.
     start = time.thread_time()
     z = bs.log_z(model, tol=tol, **options)
@@ -43,7 +43,7 @@ def draw(summary):
     figure, grid = panels(2, 2, (4.4, 2.9), sharex=True, sharey=True)
     for axes, problem in zip(grid.flat, summary.problem.values, strict=True):
         for method, style in STYLES.items():
-            line = summary.sel({"problem": problem, "method": method})
+            line = summary.sel(problem=problem, estimator=method)
             axes.loglog(line.seconds, line.error, label=f"{method}: true error", markersize=4, **style)
             axes.loglog(line.seconds, line.stated, ":", color=style["color"], label=f"{method}: stated error")
             if (withheld := line.seconds[line.error.isnull()]).size:
@@ -58,7 +58,7 @@ def draw(summary):
 def main():
     study = Study(__doc__)
     tols, repeats = ([0.1, 0.04], 3) if study.quick else ([0.1, 0.05, 0.025, 0.0125], 20)
-    grid = {"problem": problems(), "method": list(STYLES), "tol": tols, "repeat": range(repeats)}
+    grid = {"problem": problems(), "estimator": list(STYLES), "tol": tols, "repeat": range(repeats)}
     result = study.scan(estimate, grid)
 
     summary = np.sqrt((result[["error", "stated"]] ** 2).mean("repeat", skipna=False))

@@ -37,11 +37,11 @@ def distant_modes():
     return np.split(rows ^ (rng.random(rows.shape) < 0.02), 2)
 
 
-def train(data, method, rate, repeat, seed, updates):
+def train(data, gradient, rate, repeat, seed, updates):
     training, test = data
     start = bs.RBM(np.random.default_rng(repeat).normal(0, 0.1, (10, training.shape[1])), 0, 0)
     settings = {"optimizer": "adam", "learning_rate": rate, "updates": updates, "l2": 0, "restarts": 1, "seed": seed}
-    rbm, history = bs.fit(start, training, kT=1, **method, **settings)
+    rbm, history = bs.fit(start, training, kT=1, **gradient, **settings)
     final = bs.log_likelihood(rbm, test, kT=1, method="exact").mean_log_likelihood.item()
     return xr.Dataset({"curve": history.train_log_likelihood, "final": final})
 
@@ -53,7 +53,7 @@ def main():
         data = {study.data_file.stem: study.read_data()}
     else:
         data = {"bars and stripes": bars_and_stripes(), "distant modes": distant_modes()}
-    grid = {"data": data, "method": METHODS, "rate": rates, "repeat": range(repeats)}
+    grid = {"data": data, "gradient": METHODS, "rate": rates, "repeat": range(repeats)}
     result = study.scan(partial(train, updates=updates), grid)
 
     # The rate is chosen without the test rows.

@@ -124,8 +124,8 @@ def test_training_methods(tmp_path):
     np.testing.assert_allclose(bars.final, bars.curve.isel(update=-1), rtol=1e-6)
     assert (bars.final < -np.log(30)).all()
     best = result.final.mean("repeat").max("rate")
-    assert (best.sel(method="exact") > best.sel(method="CD-1")).all()
-    assert (result.curve.sel(update=0).std(["method", "rate"]) < 1e-6).all(), "all start from the same weights"
+    assert (best.sel(gradient="exact") > best.sel(gradient="CD-1")).all()
+    assert (result.curve.sel(update=0).std(["gradient", "rate"]) < 1e-6).all(), "all start from the same weights"
 
 
 def test_dbn_pretraining(tmp_path):

@@ -65,6 +65,10 @@ def _unpacked(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
     return native | others
 
 
+def _with_attrs(dataset: xr.Dataset) -> list[xr.Dataset | xr.Variable]:
+    return [dataset, *dataset.variables.values()]
+
+
 def _escaped(name: Hashable, listed: bool) -> str:
     """Percent-encoded where it would read as a path or a group of ours, or would split the list of coordinates."""
     if not isinstance(name, str):
@@ -78,7 +82,7 @@ def write_dataset(file: h5py.File, group: str, dataset: xr.Dataset) -> None:
         listed = set(dataset.coords) - set(dataset.dims)
         names = {name: _escaped(name, name in listed) for name in (*dataset.variables, *dataset.dims)}
         stored = dataset.drop_encoding().rename({old: new for old, new in names.items() if old != new})
-        for holder in (stored, *stored.variables.values()):
+        for holder in _with_attrs(stored):
             holder.attrs = _packed(holder.attrs)
         with h5netcdf.File(file, "a" if len(file) else "w") as netcdf:
             target = netcdf if group == "/" else netcdf.create_group(group)
@@ -94,7 +98,7 @@ def read_dataset(file: h5py.File, group: str) -> xr.Dataset:
         store = xr.backends.H5NetCDFStore(netcdf if group == "/" else netcdf[group], mode="r")
         dataset = xr.open_dataset(store, engine="store").load().drop_encoding()
     dataset.set_close(None)
-    for holder in (dataset, *dataset.variables.values()):
+    for holder in _with_attrs(dataset):
         holder.attrs = _unpacked(holder.attrs)
     names = [str(name) for name in (*dataset.variables, *dataset.dims)]
     return dataset.rename({name: unquote(name) for name in names if "%" in name})
