@@ -133,7 +133,7 @@ def readable(taken: float) -> str:
 def best_seconds(call, build) -> float:
     """The best of up to five timings."""
     times = []
-    while len(times) < 5 and sum(times) < 1:
+    while len(times) < 5 and sum(times) < 2:
         argument = build()
         start = clock.now()
         call(argument)

@@ -31,11 +31,11 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 def per_second(work: Callable[[int], object], duration: float = 0.5, start: int = 1) -> float:
     """Steps a second of `work(steps)`, set-up included, in a call of `duration` or more, after one that compiles."""
     work(start)
-    work(start + 1)
     steps = start
     while (taken := seconds(lambda: work(steps))) < duration:  # noqa: B023
         steps = max(steps + 1, int(steps * min(30, 1.3 * duration / taken)))
-    return steps / taken
+    # Once more, since a virtual machine is slow to hand out memory for the first time.
+    return steps / min(taken, seconds(lambda: work(steps)))
 
 
 def chosen(names: Iterable[str], words: Sequence[str]) -> list[str]:

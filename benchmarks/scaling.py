@@ -34,7 +34,7 @@ def large_against_small(build, large, small):
 def two_against_one(build, kT, chains):
     def rates():
         model = build()
-        return tuple(max(gibbs_rate(model, kT, chains, threads=n) for _ in range(2)) for n in (2, 1))
+        return tuple(gibbs_rate(model, kT, chains, threads=n) for n in (2, 1))
 
     return "one thread", rates
 

@@ -53,12 +53,11 @@ class ByTempering(OnLadders):
         current.sums["rejections"] = ladders.rejection_rates()
         log_z = _bridged(self._counted)[:, self.watched] + len(system.free) * np.log(2)
         estimate = Estimate(log_z, [""] * len(question.stops))
-        self._check(estimate)
-        self._add_means(estimate)
-
         sweeps = [past.sweeps for past in self._counted]
         rates = np.average([past.sums["rejections"] for past in self._counted], axis=0, weights=sweeps)
         spacing = Spacing.from_rejections(system, self._betas, rates)
+        self._check(estimate, spacing)
+        self._add_means(estimate)
         if estimate.passed.any():
             steps = min(sum(sweeps), _LONGEST_SCREENING)
             effort = Effort(spacing.spread(question.stops, steps), 256)
@@ -72,10 +71,11 @@ class ByTempering(OnLadders):
         poor = np.diff(spacing.lengths).max() > _TOLERATED_STRETCH * widest or len(self._betas) > 1.3 * len(better) + 1
         return estimate, better if poor or self.rounds == 0 else None
 
-    def _check(self, estimate: Estimate) -> None:
+    def _check(self, estimate: Estimate, spacing: Spacing) -> None:
         counted, watched = self._counted, self.watched
         arrivals = np.sum([past.sums["arrivals"] for past in counted], axis=0)[:, watched].min(axis=0)
-        needed = np.maximum(watched + 1, 8)
+        # As many as there would be rungs down to there, had none been added for temperatures that lie close together.
+        needed = np.maximum(np.minimum(watched, np.ceil(spacing.lengths[watched] / RUNG_DISTANCE)) + 1, 8)
         estimate.fail(arrivals < needed, "too few replicas came down the ladder from the hot end")
         highest = np.min([past.sums["highest"] for past in counted], axis=0)
         stuck = (highest > 0) & (highest <= watched[:, None, None])

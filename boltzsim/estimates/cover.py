@@ -174,6 +174,10 @@ class Cover:
             vague = suspect.population.effective_share() < _TRUSTED_SHARE
             if (wanted := float(np.max(share * (vague | self._replaced.get(rank, False))))) > 1e-3:
                 shares[rank] = wanted
+        # A mode that is both withholds the answer until it is known better, so it comes first.
+        for rank in self._replaced.keys() & shares.keys():
+            if (self._replaced[rank] & (self._suspects[rank].population.effective_share() < _TRUSTED_SHARE)).any():
+                shares[rank] *= len(shares)
         for rank, share in sorted(shares.items()):
             suspect = self._suspects[rank]
             work = len(effort.betas) * effort.chains / 2 * share / max(sum(shares.values()), 1)

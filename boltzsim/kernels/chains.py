@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
+from boltzsim.kernels.bits import spins_up
 from boltzsim.kernels.jit import OPTIONS, helper, kernel
-from boltzsim.kernels.lanes import LANES, convert, fma, load, select, splat, store, total
+from boltzsim.kernels.lanes import LANES, array_at, convert, fma, from_bitmask, load, select, splat, store, total
 from boltzsim.kernels.randomness import GAIN
 
 # Sites that a kernel with one replica to a row handles at once.
@@ -163,13 +164,15 @@ def sum_spins(block: Block, counted: np.ndarray, sums: np.ndarray) -> None:
 
 
 @helper
-def copy_state(block: Block, replica: int, sites: np.ndarray, low: int, state: np.ndarray) -> None:
-    """Write a replica's spins in the order of the units, with `low` for -1."""
-    lanes = block.spins.shape[2]
-    group, lane = np.uint64(replica // lanes), np.uint64(replica % lanes)
-    floor = np.int8(low)
-    for unit in range(np.uint64(len(sites))):
-        state[unit] = max(block.spins[group, sites[unit], lane], floor)
+def copy_state(block: Block, replica: int, places: np.ndarray, low: int, state: np.ndarray) -> None:
+    """Write a replica's spins, with `low` for -1. `places` is each unit's site times the lanes."""
+    _, n_sites, lanes = block.spins.shape
+    spins = array_at(block.spins, replica // lanes * n_sites * lanes + replica % lanes, n_sites * lanes, np.int8)
+    whole = len(places) - len(places) % LANES
+    for unit in range(0, whole, LANES):
+        store(state, unit, select(from_bitmask(spins_up(spins, places, unit), LANES), splat(1, np.int8, LANES), low))
+    for unit in range(whole, len(places)):
+        state[unit] = max(spins[places[unit]], low)
 
 
 @helper
@@ -189,9 +192,9 @@ def restart(kernel: Any, block: Block) -> None:
 
 
 @kernel
-def read_states(block: Block, replicas: np.ndarray, sites: np.ndarray, states: np.ndarray) -> None:
+def read_states(block: Block, replicas: np.ndarray, places: np.ndarray, states: np.ndarray) -> None:
     for row in range(len(replicas)):
-        copy_state(block, replicas[row], sites, -1, states[row])
+        copy_state(block, replicas[row], places, -1, states[row])
 
 
 @kernel

@@ -6,11 +6,17 @@ import numpy as np
 
 from boltzsim.kernels.chains import STRETCH, Block, Layout, implements, lane_gains, refresh, sweep
 from boltzsim.kernels.jit import helper, kernel
-from boltzsim.kernels.lanes import LANES, convert, fma, load, splat, store
+from boltzsim.kernels.lanes import LANES, array_at, bitmask, convert, fma, from_bitmask, load, select, splat, store
 from boltzsim.kernels.randomness import close_stream, draw, heat_bath, open_stream
 
 # Sites 0 and 1 hold the constants.
 FIRST_SITE = 2
+
+# Past this many sites, bytes outgrow the cache, and neighbours are read from a bit mask for each site.
+_MOST_UNPACKED = 2**17
+
+_ONE = np.uint64(1)
+_BUFFER_WORDS = STRETCH * LANES // 2
 
 
 class Sparse(NamedTuple):
@@ -20,6 +26,7 @@ class Sparse(NamedTuple):
     neighbours: np.ndarray  # uint32, the neighbour's site times LANES
     couplings: np.ndarray  # float32
     fields: np.ndarray  # float32 for each site
+    stretches: np.ndarray  # uint64: the bounds of runs of at most STRETCH sites of one colour
 
 
 def sparse_cycles(n_units: int, n_entries: int, n_colours: int, replicas: int) -> float:
@@ -35,10 +42,14 @@ def sparse_layout(graph: Any, fields: np.ndarray, colours: np.ndarray) -> Layout
     sites = np.empty(len(order), np.uint32)
     sites[order] = np.arange(FIRST_SITE, n_sites)
     starts = np.concatenate([np.zeros(FIRST_SITE + 1), np.cumsum(lengths[order])]).astype(np.uint32)
-    arrays = Sparse(starts, np.zeros(starts[-1], np.uint32), np.zeros(starts[-1], np.float32), np.zeros(n_sites, "f4"))
+    bounds = FIRST_SITE + np.concatenate([[0], np.cumsum(np.bincount(colours))])
+    stretches = np.union1d(bounds, np.arange(FIRST_SITE, n_sites, STRETCH)).astype(np.uint64)
+    neighbours, couplings = np.zeros(starts[-1], np.uint32), np.zeros(starts[-1], np.float32)
+    arrays = Sparse(starts, neighbours, couplings, np.zeros(n_sites, np.float32), stretches)
     arrays.fields[sites] = fields
     _move_rows(graph.indptr.astype(np.uint32), graph.indices.astype(np.uint32), graph.data, sites, arrays)
-    return Layout(arrays, sites, n_sites, constants=0, lanes=LANES, block_size=LANES * max(1, 1024 // n_sites))
+    size, scratch = LANES * max(1, 1024 // n_sites), _BUFFER_WORDS + n_sites // 4 + 1
+    return Layout(arrays, sites, n_sites, constants=0, lanes=LANES, block_size=size, scratch_per_block=scratch)
 
 
 @kernel
@@ -56,29 +67,57 @@ def lane_spins(spins: np.ndarray, at: int) -> Any:
 
 
 @helper
-def local_field(graph: Sparse, spins: np.ndarray, site: int) -> Any:
-    """The field on one site in each lane of `spins`, which is (site, lane), of int8 or float32."""
-    even, odd = splat(graph.fields[site], np.float32, LANES), splat(0.0, np.float32, LANES)
-    k, stop = np.uint64(graph.starts[site]), np.uint64(graph.starts[site + np.uint64(1)])
-    while k < stop:
-        even = fma(graph.couplings[k], lane_spins(spins, graph.neighbours[k]), even)
-        k += np.uint64(1)
-        odd = fma(graph.couplings[k], lane_spins(spins, graph.neighbours[k]), odd)
-        k += np.uint64(1)
-    return even + odd
+def _packed_spins(packed: np.ndarray, at: int) -> Any:
+    return select(from_bitmask(packed[np.uint64(at) // np.uint64(LANES)], LANES), splat(1.0, np.float32, LANES), -1.0)
+
+
+def _field_from(spins_at: Any) -> Any:
+    @helper
+    def field(graph: Sparse, spins: np.ndarray, site: int) -> Any:
+        even, odd = splat(graph.fields[site], np.float32, LANES), splat(0.0, np.float32, LANES)
+        k, stop = np.uint64(graph.starts[site]), np.uint64(graph.starts[site + _ONE])
+        while k < stop:
+            even = fma(graph.couplings[k], spins_at(spins, graph.neighbours[k]), even)
+            odd = fma(graph.couplings[k + _ONE], spins_at(spins, graph.neighbours[k + _ONE]), odd)
+            k += _ONE + _ONE
+        return even + odd
+
+    return field
+
+
+# The field on one site in each lane, from spins of shape (site, lane), int8 or float32; or from their bit masks.
+local_field, _packed_field = _field_from(lane_spins), _field_from(_packed_spins)
+
+
+@helper
+def _pack(spins: np.ndarray, packed: np.ndarray, start: int, stop: int) -> None:
+    for site in range(start, stop):
+        packed[site] = bitmask(load(spins, site * np.uint64(LANES), LANES) > 0)
 
 
 @implements(sweep, Sparse)
 def _sweep(kernel: Sparse, block: Block) -> None:
     n_sites = len(kernel.fields)
+    locals_ = array_at(block.scratch, 0, STRETCH * LANES, np.float32)
+    packed = array_at(block.scratch, 4 * _BUFFER_WORDS, n_sites, np.uint16)
     for group in range(len(block.spins)):
         spins, stream = block.spins[group], open_stream(block.streams, group)
         gain, pull = lane_gains(block, group)
         energy = load(block.energy, group * LANES, LANES)
-        for start in range(FIRST_SITE, n_sites, STRETCH):
+        if n_sites > _MOST_UNPACKED:
+            _pack(spins, packed, np.uint64(0), np.uint64(n_sites))
+        for stretch in range(np.uint64(len(kernel.stretches) - 1)):
+            start, stop = kernel.stretches[stretch], kernel.stretches[stretch + _ONE]
+            # Fields first and draws after: the CPU overlaps two short chains of work far better than one long one.
+            if n_sites > _MOST_UNPACKED:
+                for site in range(start, stop):
+                    store(locals_, (site - start) * np.uint64(LANES), _packed_field(kernel, packed, site))
+            else:
+                for site in range(start, stop):
+                    store(locals_, (site - start) * np.uint64(LANES), local_field(kernel, spins, site))
             change = splat(0.0, np.float32, LANES)
-            for site in range(np.uint64(start), np.uint64(min(start + STRETCH, n_sites))):
-                local = local_field(kernel, spins, site)
+            for site in range(start, stop):
+                local = load(locals_, (site - start) * np.uint64(LANES), LANES)
                 odds = local * gain
                 if len(block.reference):
                     odds = fma(block.reference[site], pull, odds)
@@ -87,6 +126,8 @@ def _sweep(kernel: Sparse, block: Block) -> None:
                 change = fma(lane_spins(spins, at) - new, local, change)
                 store(spins, at, convert(convert(new, np.int32), np.int8))
             energy += convert(change, np.float64)
+            if n_sites > _MOST_UNPACKED:
+                _pack(spins, packed, start, stop)
         store(block.energy, group * LANES, energy)
         close_stream(block.streams, group, stream)
 

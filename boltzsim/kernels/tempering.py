@@ -33,7 +33,7 @@ class Record(NamedTuple):
     magnetization: np.ndarray  # float64
     state: np.ndarray  # int8, with a last axis of units
     low: int  # how a spin of -1 is written
-    sites: np.ndarray  # uint32: where each unit is
+    places: np.ndarray  # uint32: each unit's site times the lanes
     counted: np.ndarray  # int8 for each site: -1 if it is part of the magnetization
     held_sum: int  # of the visible spins that are clamped
     n_visible: int
@@ -102,7 +102,7 @@ def _keep(block: Block, rungs: Rungs, record: Record, first_ladder: int, sums: n
         for slot in range(len(record.watched)):
             for ladder in range(len(rungs.holder)):
                 state = record.state[slot, first_ladder + ladder, draw // record.state_thin]
-                copy_state(block, rungs.holder[ladder, record.watched[slot]], record.sites, record.low, state)
+                copy_state(block, rungs.holder[ladder, record.watched[slot]], record.places, record.low, state)
 
 
 @kernel

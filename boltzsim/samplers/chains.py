@@ -62,8 +62,9 @@ class Chains:
         per_replica = layout.n_sites * (7 if layout.keeps_inputs else 3) + 400
         require_memory(replicas * per_replica, f"{replicas:,} replicas of {system.n_units:,} units", "use fewer chains")
 
-        self.sites = np.where(system.held > 0, layout.constants, layout.constants + 1).astype(np.uint32)
-        self.sites[system.free] = layout.sites
+        self.places = np.where(system.held > 0, layout.constants, layout.constants + 1).astype(np.uint32)
+        self.places[system.free] = layout.sites
+        self.places *= layout.lanes
         teams = replicas // team
         n_blocks = -(-replicas // max(layout.block_size, team))
         n_blocks = min(teams, -(-n_blocks // workers.threads) * workers.threads, -(-replicas // layout.lanes))
@@ -143,7 +144,7 @@ class Chains:
 
         def read(index: int) -> None:
             rows = slice(bounds[index], bounds[index + 1])
-            read_states(self.blocks[index], replicas[rows] - self.spans[index].start, self.sites, states[rows])
+            read_states(self.blocks[index], replicas[rows] - self.spans[index].start, self.places, states[rows])
 
         self.each_block(read, sweeps=1)
         return states

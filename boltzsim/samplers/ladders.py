@@ -114,7 +114,7 @@ class Ladders:
             magnetization=np.empty((len(watched), self.n_ladders, draws * magnetization)),
             state=np.empty((len(watched), self.n_ladders, states, self.system.n_units), np.int8),
             low=low,
-            sites=self.chains.sites,
+            places=self.chains.places,
             counted=self._counted,
             held_sum=self._held_sum,
             n_visible=self.system.n_visible,

@@ -89,6 +89,19 @@ def test_annealing_from_a_reference_finds_the_exact_ln_z(force_kernel, kernel, m
     assert abs(weights.mean() - 1) < 4.5 * weights.std() / 16 < 0.3
 
 
+def test_a_graph_that_outgrows_the_cache_gives_the_same_bits_as_its_small_part(force_kernel):
+    force_kernel("sparse")
+    copies = 2**17 // SHUFFLED.n_units + 1
+    large = bs.Ising(sp.block_diag([SHUFFLED.couplings] * copies), np.tile(SHUFFLED.fields, copies))
+    spins = np.random.default_rng(1).choice([-1, 1], (3, SHUFFLED.n_units))
+    small, whole = (
+        bs.gibbs(model, kT=1e-12, init=np.tile(spins, n), warmup=0, draws=3)
+        for model, n in [(SHUFFLED, 1), (large, copies)]
+    )
+    assert (whole.state.values == np.tile(small.state.values, copies)).all()
+    np.testing.assert_allclose(whole.energy, copies * small.energy, rtol=1e-6)
+
+
 def test_ties_in_the_upper_random_bits_keep_rare_flips_at_their_chance(force_kernel):
     # A chance of 2**-17 is decided wholly by the lower 16 bits. Poisson counts: 4.5 standard deviations.
     force_kernel("whole")
