@@ -27,6 +27,7 @@ from boltzsim.kernels.jit import helper, kernel
 from boltzsim.kernels.lanes import (
     LANES,
     aligned,
+    array_at,
     bitmask,
     convert,
     fma,
@@ -46,6 +47,7 @@ LARGEST_WHOLE_FIELD = 15
 # Groups of sites that each replica passes before the next one does, while their bands are still in cache.
 _TILE = 64
 _MOST_BANDS = 12 * WIDE
+_BANDS_AT_ONCE = 4
 _FIELD_SIZES = np.arange(LANES, dtype=np.float32)
 
 
@@ -62,7 +64,7 @@ class WholeBanded(NamedTuple):
     """The same in int8. A pattern holds -2J, which `&` keeps for a spin of -1 and clears for +1."""
 
     starts: np.ndarray
-    bands: np.ndarray
+    bands: np.ndarray  # each group's are padded to a multiple of _BANDS_AT_ONCE
     patterns: np.ndarray  # a group's first holds its local fields when all spins are +1
     fields: np.ndarray
 
@@ -92,16 +94,20 @@ class Bands:
         _find_bands(*self._graph, self.starts, np.empty(len(self.firsts) + _MOST_BANDS, np.uint32), patterns)
         by_site = np.zeros(self.n_sites, np.float32)
         by_site[self.sites] = fields
-        own = self.starts[:-1]
+        starts, firsts, own = self.starts, self.firsts, self.starts[:-1]
         patterns[own] = by_site[WIDE:-WIDE].reshape(-1, WIDE)
         if whole:
             patterns = patterns.astype(np.int8)
             all_up = np.add.reduceat(patterns, own.astype(np.intp), dtype=np.int8)
             patterns *= -2
             patterns[own] = all_up
+            gaps = -np.diff(starts).astype(np.intp) % _BANDS_AT_ONCE
+            ends = starts[1:].astype(np.intp).repeat(gaps)
+            firsts, patterns = np.insert(firsts, ends, 0), np.insert(patterns, ends, 0, axis=0)
+            starts = starts + np.concatenate([[0], np.cumsum(gaps)]).astype(np.uint32)
         distinct, which = _distinct_rows(patterns)
-        bands = np.column_stack([self.firsts, which * WIDE]).astype(np.uint32)
-        arrays = (WholeBanded if whole else Banded)(self.starts, bands, aligned(distinct), aligned(by_site))
+        bands = np.column_stack([firsts, which * WIDE]).astype(np.uint32)
+        arrays = (WholeBanded if whole else Banded)(starts, bands, aligned(distinct), aligned(by_site))
         return Layout(arrays, self.sites, self.n_sites, 0, lanes=1, block_size=max(8, 2**15 // self.n_sites))
 
 
@@ -163,14 +169,22 @@ def _local_fields(graph: Banded, spins: np.ndarray, group: Any) -> Any:
 
 
 @helper
+def _whole_band(graph: WholeBanded, spins: np.ndarray, at: Any, band: int) -> Any:
+    entries = array_at(graph.bands, 2 * (np.int64(at) + band), 2, np.uint32)
+    return load(spins, entries[0], WIDE) & load(graph.patterns, entries[1], WIDE)
+
+
+@helper
 def _whole_local_fields(graph: WholeBanded, spins: np.ndarray, group: Any) -> Any:
-    band, stop = np.uint64(graph.starts[group]), np.uint64(graph.starts[group + np.uint64(1)])
-    local = load(graph.patterns, graph.bands[band, 1], WIDE)
-    band += np.uint64(1)
-    while band < stop:
-        local += load(spins, graph.bands[band, 0], WIDE) & load(graph.patterns, graph.bands[band, 1], WIDE)
-        band += np.uint64(1)
-    return local
+    at, stop = np.uint64(graph.starts[group]), np.uint64(graph.starts[group + np.uint64(1)])
+    local = load(graph.patterns, array_at(graph.bands, 2 * np.int64(at), 2, np.uint32)[1], WIDE)
+    while True:
+        for band in range(1, _BANDS_AT_ONCE):
+            local += _whole_band(graph, spins, at, band)
+        at += np.uint64(_BANDS_AT_ONCE)
+        if at == stop:
+            return local
+        local += _whole_band(graph, spins, at, 0)
 
 
 @implements(sweep, Banded)

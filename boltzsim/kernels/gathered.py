@@ -37,7 +37,7 @@ class Groups:
 
     def cycles(self, replicas: int) -> float:
         """Estimated CPU cycles for one sweep of all replicas."""
-        return replicas * (150 + 30 * len(self.starts) + 0.9 * int(self.starts[-1]))
+        return replicas * (150 + 22 * len(self.starts) + 0.65 * int(self.starts[-1]))
 
     def layout(self, fields: np.ndarray) -> Layout:
         graph, n_sites = self._graph, -(-(len(self.starts) - 1) * LANES // WIDE) * WIDE
