@@ -1,31 +1,29 @@
 """What `scan(..., out=)` costs for each point, and whether that grows with the grid."""
 
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import xarray as xr
 
 import boltzsim as bs
+from benchmarks.harness import print_table, seconds
 
 
 def trivial(x, y, seed):
     return xr.Dataset({"value": x * y})
 
 
-def main():
-    bs.scan(trivial, {"x": [0], "y": [0]})
-    print(f"{'points':>8} {'ms a point':>12} {'ms a point, rerun':>19} {'file, MB':>10}")
-    for n_points in (1_000, 10_000, 40_000):
-        with tempfile.TemporaryDirectory() as folder:
-            out, seconds = Path(folder) / "scan.h5", []
-            for _ in range(2):
-                start = time.perf_counter()
-                bs.scan(trivial, {"x": range(n_points // 100), "y": range(100)}, out=out, seed=1, progress=False)
-                seconds.append(time.perf_counter() - start)
-            first, again = (1000 * each / n_points for each in seconds)
-            print(f"{n_points:8,} {first:12.3f} {again:19.3f} {out.stat().st_size / 1e6:10.2f}")
+def row(n_points):
+    with tempfile.TemporaryDirectory() as folder:
+        out, grid = Path(folder) / "scan.h5", {"x": range(n_points // 100), "y": range(100)}
+        run = partial(bs.scan, trivial, grid, out=out, seed=1, progress=False)
+        first, again = (f"{1000 * seconds(run) / n_points:.3f}" for _ in range(2))
+        return f"{n_points:,}", first, again, f"{out.stat().st_size / 1e6:.2f}"
 
 
-if __name__ == "__main__":
-    main()
+def main(words):
+    """`words` are numbers of points."""
+    row(100)
+    sizes = map(int, words or (1_000, 10_000, 100_000))
+    print_table(["Points", "ms a point", "ms a point on a rerun", "File, MB"], map(row, sizes))

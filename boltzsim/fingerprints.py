@@ -10,7 +10,7 @@ from dataclasses import fields, is_dataclass
 from enum import Enum
 from functools import partial
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ _LONGEST_SHOWN = 60
 
 def fingerprint(value: Any) -> str:
     """The value as text if that is short, else a digest. It is the same in every process, and for a list, a tuple
-    and an array of the same few numbers. Of a library's other objects, only the name counts."""
+    and an array of the same few numbers. Of a library's other objects, what their repr shows counts."""
     text = json.dumps(_described(value, ()))
     return text if len(text) <= _LONGEST_SHOWN else "#" + hashlib.sha256(text.encode()).hexdigest()[:24]
 
@@ -49,12 +49,17 @@ def function_parts(function: Any) -> dict[str, Any]:
     if not isinstance(function, FunctionType):
         call = type(function).__call__
         return function_parts(MethodType(call, function)) if isinstance(call, FunctionType) else {"it": _name(function)}
-    outer = {name: function.__globals__[name] for name in _globals(function.__code__) if name in function.__globals__}
+    read = _names(function.__code__, "LOAD_GLOBAL")
+    outer = {name: function.__globals__[name] for name in read if name in function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             outer[name] = cell.cell_contents
         except ValueError:  # Not assigned yet.
             continue
+    for name, module in list(outer.items()):
+        if isinstance(module, ModuleType) and not _is_installed(module.__name__):
+            used = vars(module).keys() & _names(function.__code__, "LOAD_ATTR", "LOAD_METHOD")
+            outer |= {f"{name}.{attribute}": vars(module)[attribute] for attribute in used}
     defaults = [function.__defaults__, function.__kwdefaults__]
     return {
         "the function's code": function.__code__,
@@ -81,12 +86,12 @@ def _name(value: Any) -> str:
     return getattr(value, "__name__", type(value).__name__)
 
 
-def _globals(code: CodeType) -> Iterator[str]:
+def _names(code: CodeType, *opnames: str) -> Iterator[str]:
     for instruction in dis.get_instructions(code):
-        if instruction.opname == "LOAD_GLOBAL":
+        if instruction.opname in opnames:
             yield instruction.argval
         elif isinstance(instruction.argval, CodeType):
-            yield from _globals(instruction.argval)
+            yield from _names(instruction.argval, *opnames)
 
 
 def _described(value: Any, parents: tuple[int, ...]) -> Any:
@@ -118,7 +123,7 @@ def _described(value: Any, parents: tuple[int, ...]) -> Any:
         return inner([matrix.shape, matrix.data, matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)])
     if isinstance(value, CodeType):  # By instruction, so that comments, docstrings and line numbers do not count.
         return [[step.opname, inner(step.argval)] for step in dis.get_instructions(value) if step.opname != "NOP"]
-    if isinstance(value, type):
+    if isinstance(value, type | ModuleType):
         return value.__name__
     if isinstance(value, partial | MethodType) or (callable(value) and not _is_installed(_module_of(value))):
         return inner(function_parts(value))
@@ -130,4 +135,8 @@ def _described(value: Any, parents: tuple[int, ...]) -> Any:
         return str(value)
     if isinstance(value, SimpleNamespace | Namespace) or not _is_installed(type(value).__module__):
         return inner(getattr(value, "__dict__", None))
-    return str(value) if isinstance(value, PurePath | range | slice | bytes | complex) else _name(value)
+    if type(value).__module__.startswith("networkx.") and hasattr(value, "adj"):
+        return inner([list(value.nodes(data=True)), list(value.edges(data=True))])
+    if isinstance(value, PurePath | bytes):
+        return str(value)
+    return _name(value) if "0x" in (text := repr(value)) else text  # An address differs between processes.

@@ -1,3 +1,4 @@
+import threading
 import time
 from functools import partial
 from types import SimpleNamespace
@@ -80,6 +81,15 @@ def test_fingerprints_follow_values_and_not_their_types():
         np.where(np.arange(10_000) == 5000, 1e-300, 0),
     ]
     assert len(set(map(fingerprint, different))) == len(different)
+
+
+def test_fingerprints_see_into_graphs_and_hold_no_address():
+    nx = pytest.importorskip("networkx")
+    weighted = nx.cycle_graph(5)
+    weighted.edges[0, 1]["weight"] = 2
+    assert fingerprint(nx.cycle_graph(5)) == fingerprint(nx.cycle_graph(5)) != fingerprint(weighted)
+    first, second = threading.Lock(), threading.Lock()
+    assert fingerprint(first) == fingerprint(second)
 
 
 def fit(method, checkpoint):

@@ -11,6 +11,7 @@ import xarray as xr
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -60,6 +61,10 @@ def add_legend(figure: Figure) -> None:
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= {label: handle for label, handle in zip(labels, handles, strict=True) if label not in entries}
+    # The marks for doubtful points have no data of their own, and go last.
+    entries = dict(
+        sorted(entries.items(), key=lambda entry: isinstance(entry[1], Line2D) and not np.size(entry[1].get_xdata()))
+    )
     if entries:
         widest = max(len(line) for label in entries for line in label.split("\n"))
         columns = max(1, min(len(entries), int(figure.get_figwidth() / (0.6 + 0.075 * widest))))

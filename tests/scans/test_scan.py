@@ -1,7 +1,9 @@
 import itertools
 import os
 import threading
+from fractions import Fraction
 from functools import partial
+from types import ModuleType
 
 import h5py
 import numpy as np
@@ -76,6 +78,16 @@ def shifted_by(shift):
     return lambda x, seed: {"value": x + shift["by"]}
 
 
+def scaled_by_ratio(x, seed, by):
+    return {"value": x * float(by)}
+
+
+def reading_module(n):
+    settings = ModuleType("settings")
+    settings.n = n
+    return lambda x, seed: {"value": x * settings.n}
+
+
 class Settings:
     def __init__(self, model):
         self.model = model
@@ -92,6 +104,8 @@ class Settings:
         (lambda x, seed: {"value": x + 1}, lambda x, seed: {"value": x + 2}, "code differs"),
         (shifted_by({"by": 1}), shifted_by({"by": 2}), "shift was"),
         (Settings(bs.Ising.lattice(9)).run, Settings(bs.Ising.lattice(10)).run, "self differs"),
+        (partial(scaled_by_ratio, by=Fraction(1, 2)), partial(scaled_by_ratio, by=Fraction(1, 3)), "by was"),
+        (reading_module(1), reading_module(2), "settings.n was 1 and is now 2"),
     ],
 )
 def test_a_file_from_another_function_is_refused_and_untouched(tmp_path, first, second, cause):
