@@ -11,7 +11,7 @@ from boltzsim._version import __version__
 from boltzsim.errors import InputError
 from boltzsim.fingerprints import differences, fingerprint
 from boltzsim.runtime import resolve_seed
-from boltzsim.storage import PathLike, check_writable, create_hdf5, open_hdf5
+from boltzsim.storage import PathLike, check_writable, create_hdf5, open_hdf5, remove_leftovers
 
 SECONDS_BETWEEN_SAVES = 5.0
 WORK_PER_SAVE = 20  # Slow saves are spaced out, so that they take a twentieth of the time at most.
@@ -56,6 +56,7 @@ class Checkpoint:
                 raise InputError(
                     f"{path} is the checkpoint of another run ({changes}); choose another file, or delete it"
                 )
+        remove_leftovers(self._path)
 
     def restore(self) -> dict[str, np.ndarray] | None:
         """The arrays that were last saved, or None for a new run."""

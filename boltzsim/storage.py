@@ -1,10 +1,12 @@
 """Files that are written whole or not at all, and the HDF5 container that all of ours share."""
 
+import glob
 import io
 import json
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -49,11 +51,23 @@ def _sync(path: Path, flags: int) -> None:
         os.close(descriptor)
 
 
+def _temporary_prefix(target: Path) -> str:
+    """The name is cut so that it stays legal, and the checksum tells long names apart."""
+    return f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}."
+
+
+def remove_leftovers(target: Path) -> None:
+    """Delete what killed writes of `target` left beside it. Only for a caller that is its one writer."""
+    with suppress(OSError):
+        for path in target.parent.glob(f"{glob.escape(_temporary_prefix(target))}*.tmp"):
+            path.unlink()
+
+
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yields a temporary path that takes the place of `path` if the block succeeds, and is removed if not."""
     target = check_writable(path)
-    temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
+    temporary = target.with_name(f"{_temporary_prefix(target)}{secrets.token_hex(6)}.tmp")
     try:
         yield temporary
         _sync(temporary, os.O_RDWR)

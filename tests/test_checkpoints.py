@@ -14,6 +14,7 @@ from boltzsim import checkpoints
 from boltzsim.checkpoints import Checkpoint
 from boltzsim.fingerprints import fingerprint
 from boltzsim.samplers.chains import Chains
+from boltzsim.storage import atomic_path
 
 GLASS = bs.Ising.spin_glass((6, 6), seed=1)
 
@@ -64,6 +65,16 @@ def test_other_files_and_damaged_checkpoints_are_refused(path):
     path.write_bytes(path.read_bytes().replace(b"some state", b"same state"))
     with pytest.raises(bs.InputError, match="damaged"):
         Checkpoint(path, {}, 1).restore()
+
+
+def test_a_new_start_removes_what_its_own_killed_saves_left_and_nothing_else(tmp_path):
+    mine, other = (tmp_path / f"{'[long]' * 10}{end}.h5" for end in "ab")
+    with atomic_path(other) as in_use:
+        in_use.touch()
+        cut_short = atomic_path(mine)
+        cut_short.__enter__().touch()
+        Checkpoint(mine, {}, 1)
+        assert list(tmp_path.iterdir()) == [in_use]
 
 
 def test_fingerprints_follow_values_and_not_their_types():
@@ -140,6 +151,7 @@ def test_a_run_killed_twenty_times_goes_on_from_each_checkpoint_to_the_same_bits
     assert resumed_model == model
     xr.testing.assert_identical(resumed, result)
     assert needed <= steps() <= needed + 20, "a kill may cost the step under way, and no more"
+    assert set(tmp_path.iterdir()) == {log, path}
 
 
 ROWS = np.random.default_rng(0).integers(2, size=(60, 1)) ^ (np.random.default_rng(1).random((60, 6)) < 0.25)

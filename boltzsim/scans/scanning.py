@@ -19,7 +19,7 @@ from boltzsim.scans.files import ScanFile
 from boltzsim.scans.grids import Grid, parse_grid, point_seed
 from boltzsim.scans.joining import join
 from boltzsim.scans.journal import held_journal
-from boltzsim.storage import PathLike, check_writable
+from boltzsim.storage import PathLike, check_writable, remove_leftovers
 
 _log = logging.getLogger(__name__)
 
@@ -59,6 +59,7 @@ def scan(
         if out is not None:
             path = check_writable(out)
             file = ScanFile(path, stack.enter_context(held_journal(path)), function, asked, seed, allow_edits)
+            remove_leftovers(path)
         run_seed, records = (file.seed, file.records) if file else (resolve_seed(seed), {})
 
         def joined(over: Grid) -> xr.Dataset:

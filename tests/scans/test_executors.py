@@ -112,6 +112,7 @@ def test_a_scan_killed_twenty_times_repeats_only_the_points_under_way(tmp_path, 
     monkeypatch.undo()
     xr.testing.assert_identical(run(), unbroken)
     assert 500 <= len(log.read_text().split()) <= 520
+    assert set(tmp_path.iterdir()) == {log, out}
 
 
 @needs_fork
