@@ -7,7 +7,7 @@ from pathlib import Path
 import xarray as xr
 
 import boltzsim as bs
-from benchmarks.harness import print_table, seconds
+from benchmarks.harness import chosen, print_table, seconds
 
 
 def trivial(x, y, seed):
@@ -23,7 +23,6 @@ def row(n_points):
 
 
 def main(words):
-    """`words` are numbers of points."""
     row(100)
-    sizes = map(int, words or (1_000, 10_000, 100_000))
+    sizes = map(int, chosen(["1_000", "10_000", "100_000"], words))
     print_table(["Points", "ms a point", "ms a point on a rerun", "File, MB"], map(row, sizes))
