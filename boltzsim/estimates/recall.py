@@ -96,7 +96,7 @@ def recall(
     size = len(spins) * ((2 * kT.size + 12) * hopfield.n_units + 16 * kT.size * len(hopfield.patterns))
     require_memory(size, f"recall of {len(spins):,} cues", "use fewer cues at a time")
 
-    ends = []
+    ends: list[tuple[np.ndarray, np.ndarray]] = []
     with Workers(threads) as workers, progress_bar(progress, "recall") as report, serial_blas:
 
         def advance(fraction: float) -> None:

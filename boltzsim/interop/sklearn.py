@@ -1,5 +1,6 @@
 """A drop-in for scikit-learn's `BernoulliRBM` that trains better and scores by true likelihood."""
 
+import warnings
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Self
@@ -40,6 +41,16 @@ def _dense(rows: Any) -> np.ndarray:
     return rows.toarray() if sp.issparse(rows) else rows
 
 
+def _warn_unless_probabilities(X: Any) -> None:
+    """scikit-learn accepts any number, so refusing would break its users' pipelines."""
+    if X.min() < -1e-6 or X.max() > 1 + 1e-6:
+        warnings.warn(
+            "BernoulliRBM reads values as probabilities, so those outside [0, 1] count as 0 or 1; "
+            "scale them first, as MinMaxScaler does",
+            stacklevel=3,
+        )
+
+
 def _drawn(probabilities: Any, rng: np.random.Generator) -> np.ndarray:
     return rng.random(probabilities.shape, np.float32) < _dense(probabilities)
 
@@ -76,7 +87,7 @@ class BernoulliRBM(_TheirRBM):
         self._validate_params()
         X = _validation.validate_data(self, X, accept_sparse="csr", dtype=(np.float64, np.float32))
         rng = self._generator(_validation.check_random_state(self.random_state))
-        start = fresh_start(Machine.blank(X.shape[1], self.n_components, True), _means(X), Settings.spread, rng)
+        start = self._fresh_start(X, rng)
         starts = _drawn(X[rng.integers(X.shape[0], size=self.batch_size)], rng)
         return self._train(X, start, starts, min(self.batch_size, X.shape[0]), self.n_iter, rng)
 
@@ -89,13 +100,18 @@ class BernoulliRBM(_TheirRBM):
             self.random_state_ = _validation.check_random_state(self.random_state)
         rng = self._generator(self.random_state_)
         if is_first:
-            start = fresh_start(Machine.blank(X.shape[1], self.n_components, True), _means(X), Settings.spread, rng)
+            start = self._fresh_start(X, rng)
             self.h_samples_ = np.zeros((self.batch_size, self.n_components))
         else:
             start = Machine.of(from_sklearn(self), 1.0)
         with serial_blas:
             starts = _drawn(expit(self.h_samples_ @ start.weights.T + start.biases[start.left]), rng)
         return self._train(X, start, starts, X.shape[0], 1, rng)
+
+    def _fresh_start(self, X: Any, rng: np.random.Generator) -> Machine:
+        # Sparse hidden units give features that are too small for a classifier with its default penalty.
+        shape = Machine.blank(X.shape[1], self.n_components, True)
+        return fresh_start(shape, _means(X), Settings.spread, rng, hidden_on=self.n_components / 2)
 
     @staticmethod
     def _generator(state: np.random.RandomState) -> np.random.Generator:
@@ -104,6 +120,7 @@ class BernoulliRBM(_TheirRBM):
     def _train(
         self, X: Any, start: Machine, starts: np.ndarray, batch_size: int, passes: int, rng: np.random.Generator
     ) -> Self:
+        _warn_unless_probabilities(X)
         per_pass = -(-X.shape[0] // batch_size)
         rate = float(self.learning_rate)
         settings = Settings(chain_method(start), "momentum", passes * per_pass, rate, 1, batch_size, len(starts))
@@ -117,10 +134,8 @@ class BernoulliRBM(_TheirRBM):
             for done in range(settings.updates):
                 learner.update(done)
                 if self.verbose and settings.updates > 1 and (done + 1) % per_pass == 0:
-                    value = _pseudo_likelihoods(learner.machine(), X).mean()
-                    print(
-                        f"[{type(self).__name__}] Iteration {(done + 1) // per_pass}, pseudo-likelihood = {value:.2f}"
-                    )
+                    number, value = (done + 1) // per_pass, _pseudo_likelihoods(learner.machine(), X).mean()
+                    print(f"[{type(self).__name__}] Iteration {number}, pseudo-likelihood = {value:.2f}")
             machine = learner.machine()
             require_bounded(machine, start, settings.updates, settings)
             hidden = _drawn(expit(gradient.chains() @ machine.weights + machine.biases[machine.right]), rng)
@@ -140,7 +155,8 @@ class BernoulliRBM(_TheirRBM):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of the rows, with a checked ln Z; NaN, and a warning, if that is withheld."""
-        rows = _drawn(self._checked(X), generator(0))
+        _warn_unless_probabilities(X := self._checked(X))
+        rows = _drawn(X, generator(0))
         found = log_likelihood(from_sklearn(self), rows, kT=1.0, tol=0.1, time_limit=30, seed=0, progress=False)
         return found["mean_log_likelihood"].item()
 

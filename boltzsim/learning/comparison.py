@@ -50,7 +50,7 @@ def _n_parameters(model: EnergyModel | DBN) -> int:
         return sum(rbm.weights.size + rbm.n_visible for rbm in model.rbms) + model.rbms[-1].n_hidden
     couplings = model.weights if isinstance(model, RBM | BoltzmannMachine) else model.to_ising().couplings
     if sp.issparse(couplings):
-        return couplings.nnz // 2 + model.n_units
+        return sp.csr_array(couplings).nnz // 2 + model.n_units
     return count_parameters(model.n_visible, model.n_hidden, isinstance(model, RBM))
 
 
@@ -98,12 +98,10 @@ def compare(
         raise InputError('models must be a dict from names to models, as in {"BM": bm, "RBM": rbm}')
     kT, seed, deadline = temperatures(kT), resolve_seed(seed), Deadline(time_limit)
     positive_number(tol, "tol")
-    hints = [
-        mode_hints(
-            model, matching_rows(data, model.n_visible, visible_labels(model), f"data for {name!r}"), kT.min(), seed
-        )
-        for name, model in models.items()
-    ]
+    hints = []
+    for name, model in models.items():
+        rows = matching_rows(data, model.n_visible, visible_labels(model), f"data for {name!r}")
+        hints.append(mode_hints(model, rows, kT.min(), seed))
 
     shared: dict[str, Any] = {"kT": np.atleast_1d(kT), "method": method, "threads": threads, "progress": progress}
     likelihoods, columns = [], []

@@ -37,11 +37,8 @@ class Descent:
         self._units = np.arange(start.n_units)
         self._units[start.right] = right + np.arange(n_right)
 
-        self.matrices = Matrices(
-            *(float_rows(padded(n_left), n_right) for _ in range(4)),
-            float_rows(n_right * start.restricted, n_left),
-            float_rows(self._blocks, n_right),
-        )
+        shapes = [*[(padded(n_left), n_right)] * 4, (n_right * start.restricted, n_left), (self._blocks, n_right)]
+        self.matrices = Matrices(*(float_rows(*shape) for shape in shapes))
         self.vectors = Vectors(right, *aligned_zeros((7, right + padded(n_right)), np.float32))
         self.matrices.weights[self._used], self.vectors.biases[self._units] = start.weights, start.biases
         transpose_blocks(self.matrices, 0, self._blocks)

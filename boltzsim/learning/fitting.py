@@ -62,7 +62,7 @@ def fit(
     greedily, layer by layer), or one of their instances to go on from. Returns the named pair `(model, history)`.
 
     `method` gives the model's side of the gradient: "exact"; `chains` chains that make `k` sweeps an update, started
-    from the batch ("cd"), persistent ("pcd"), persistent with jumps between the data's modes ("jumps", for an RBM) or
+    from the batch ("cd"), persistent ("pcd"), persistent with jumps between modes ("jumps") or
     tempered ("tempering"); or "pseudolikelihood", with no hidden units. "auto" chooses by size.
 
     `optimizer` is "adam" or "momentum", whose `learning_rate` falls linearly to 0 over `updates` steps on `batch_size`
@@ -71,7 +71,8 @@ def fit(
 
     The objective is the mean log-likelihood minus l1 Σ|w| + l2 Σw² / 2, over the couplings w in units of kT. If neither
     is given, l2 is chosen on held-out rows where the data are scarce, and is 0 or nearly so where they are plentiful
-    or at most 32 rows, which are taken as patterns to learn. With `validation` rows, the model that scores best on
+    or are a list of patterns to learn: up to 8 rows, equal repeats, or a symmetric set such as bars and stripes.
+    With `validation` rows, the model that scores best on
     them is kept, and training stops once it overfits. Whole `sample_weight`s count as repeats of their rows.
 
     `history` holds the training curves along `update`, and the report: `method_used`, `l1`, `l2`, `best_update`,
@@ -114,11 +115,10 @@ def fit(
             if layer:
                 below, rng = outcomes[-1][0].machine, trainer.rng(layer, _LIFTS)
                 train, held, labels = _lifted(train, below, rng), held and _lifted(held, below, rng), None
-            task = Task(shape, train, held, start and Machine.of(start, kT))
+            task = Task(shape, train, held, None if start is None else Machine.of(start, kT))
             outcomes.append(_train_layer(trainer, task, options, labels, layer))
-            layers.append(
-                outcomes[-1][0].machine.model(kT, start.labels if start else with_hidden_labels(labels, shape.n_hidden))
-            )
+            names = with_hidden_labels(labels, shape.n_hidden) if start is None else start.labels
+            layers.append(outcomes[-1][0].machine.model(kT, names))
         trainer.finish()
     if not (l1 or l2) and not shapes[0].n_hidden and (infinite := infinite_couplings(task, labels)):
         remedy = f"l2={outcomes[0][1].l2:.2g} sets its size" if outcomes[0][1].l2 else "pass l2 to set its size"

@@ -10,7 +10,7 @@ from boltzsim.kernels.lanes import aligned, aligned_zeros
 from boltzsim.kernels.layers import LIST_SLACK, Layer, Lists, Mixture, add_rows, jump_chains, sweep_rows, tally_rows
 from boltzsim.kernels.randomness import STREAM_SHAPE, seed_words
 from boltzsim.learning.descent import Descent, float_rows, padded
-from boltzsim.learning.machine import Moments
+from boltzsim.learning.machine import Machine, Moments
 from boltzsim.learning.objectives import clamped_moments, moments_from_products
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.settings import Settings
@@ -40,7 +40,7 @@ class Batches:
     def __init__(self, data: Observations, batch_size: int, seed: int) -> None:
         self._data, self._size, self._seed = data, batch_size, seed
         self._per_draw = -(-max(_ROWS_DRAWN_AT_ONCE, len(data.rows)) // batch_size)
-        self._draw, self._rows = -1, np.empty(0)
+        self._draw, self._rows = -1, np.empty((0, batch_size), np.intp)
 
     def __call__(self, done: int) -> np.ndarray:
         draw, place = divmod(done, self._per_draw)
@@ -158,6 +158,7 @@ class GeneralGradient:
     ) -> None:
         self._descent, self._data, self._settings = descent, data, settings
         self._batches = Batches(data, settings.batch_size, int(rng.integers(2**63)))
+        self._jump_seed = int(rng.integers(2**63))
         machine = descent.machine()
         means = machine.typical_means(data.means)
         rungs = rungs_for(machine.n_units) if settings.method == "tempering" else 1
@@ -190,8 +191,11 @@ class GeneralGradient:
             _, clamped = clamped_moments(machine, [(rows.astype(np.float64), np.full(len(rows), 1 / len(rows)))])
         else:
             clamped = moments_from_products(self._data.products)
-        free = _moments_of(self._free.run(machine.weights, machine.biases, settings.k))
-        self._descent.set_gaps(clamped.plus(free, -1), clamped.means)
+        states = self._free.run(machine.weights, machine.biases, settings.k)
+        if settings.method == "jumps" and done % _UPDATES_PER_JUMP == 0:
+            states = mirrored(machine, states, generator(self._jump_seed, done))
+            self._free.start_from(states)
+        self._descent.set_gaps(clamped.plus(_moments_of(states), -1), clamped.means)
 
     def snapshot(self) -> Arrays:
         clamped = self._clamped.snapshot() if self._clamped else {}
@@ -204,6 +208,12 @@ class GeneralGradient:
             self._clamped.restore(
                 {k.removeprefix("clamped_"): v for k, v in arrays.items() if k.startswith("clamped_")}
             )
+
+
+def mirrored(machine: Machine, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A heat-bath choice between each boolean state and its opposite, which single flips reach slowly in a magnet."""
+    log_odds = (1 - 2.0 * states) @ (machine.biases + machine.weights.sum(axis=1) / 2)
+    return states ^ (rng.logistic(size=len(states)) < log_odds)[:, None]
 
 
 def _moments_of(states: np.ndarray) -> Moments:

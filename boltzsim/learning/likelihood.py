@@ -90,7 +90,7 @@ def log_likelihood(
     options = {"method": method, "tol": tol, "rounds": rounds, "seed": seed, "threads": threads, "progress": progress}
     z = log_z(top, kT=np.atleast_1d(kT), time_limit=time_left(deadline), starts=hints, **options)
     values = log_weights - z["log_z"].values[:, None]
-    variables = {
+    variables: dict[str, Any] = {
         "log_likelihood": (("kT", "row"), values),
         "mean_log_likelihood": (("kT",), values.mean(axis=1)),
         "row_sem": (("kT",), row_sem(values)),

@@ -48,10 +48,9 @@ def in_blocks(
 ) -> np.ndarray:
     """`function` of the rows, in fixed blocks that stay in cache. Each row takes `terms` numbers."""
     step = max(1, int(TERMS_AT_ONCE // terms))
+    blocks = (rows[start : start + step] for start in range(0, len(rows) or 1, step))
     with serial_blas:
-        return np.concatenate(
-            pool.map(lambda start: function(rows[start : start + step]), range(0, len(rows) or 1, step))
-        )
+        return np.concatenate(pool.map(function, blocks))
 
 
 class Marginal:

@@ -15,8 +15,8 @@ from boltzsim.models import DBN, EnergyModel
 from boltzsim.models.data import binary_rows
 from boltzsim.models.parameters import Labels
 
-# Fewer rows cannot tell one penalty from another. They are taken for a list of patterns to learn.
-_MOST_PATTERNS = 32
+_TOO_FEW_TO_HOLD_OUT = 8
+_MOST_SYMMETRIC_PATTERNS = 256
 _FEWEST_REDRAWN, _MOST_REDRAWN = 2**10, 2**17
 
 
@@ -63,11 +63,25 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows[first], inverse
 
 
+def _is_list_of_patterns(rows: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether distinct rows with these counts are too few, or too regular, to be treated as a random sample."""
+    if counts.sum() <= _TOO_FEW_TO_HOLD_OUT or counts.min() == counts.max() > 1:
+        return True
+    if len(rows) > _MOST_SYMMETRIC_PATTERNS or rows.shape[1] < 3:
+        return False
+    # In a constructed set, such as bars and stripes, every column meets the others in the same way.
+    on = rows.astype(np.float64)
+    if np.ptp(counts @ on):
+        return False
+    meetings = np.sort(on.T @ (counts[:, None] * on), axis=1)
+    return bool((meetings == meetings[0]).all())
+
+
 @dataclass(frozen=True)
 class Observations:
     """Distinct 0/1 `rows`, the number of times each was seen, and `weights` that add up to 1.
 
-    `is_sample` is False for data that are themselves the distribution to learn: a short list of patterns, or every
+    `is_sample` is False for data that are themselves the distribution to learn: a list of patterns, or every
     state with its probability.
     """
 
@@ -85,8 +99,8 @@ class Observations:
         counts = np.bincount(inverse, given if are_counts else given > 0).astype(np.int64)
         weights = np.bincount(inverse, given if are_counts else given / given.max())
         lists_all_states = not are_counts and len(rows) == len(distinct) == 2 ** rows.shape[1]
-        is_sample = not lists_all_states and counts.sum() > _MOST_PATTERNS
-        return cls._kept(distinct, counts, weights, bool(is_sample))
+        is_list = lists_all_states or _is_list_of_patterns(distinct[counts > 0], counts[counts > 0])
+        return cls._kept(distinct, counts, weights, not is_list)
 
     @classmethod
     def _kept(cls, rows: np.ndarray, counts: np.ndarray, weights: np.ndarray, is_sample: bool = True) -> "Observations":
@@ -111,6 +125,16 @@ class Observations:
     @cached_property
     def constant_columns(self) -> np.ndarray:
         return np.flatnonzero(self.rows.min(axis=0) == self.rows.max(axis=0))
+
+    @cached_property
+    def missing_patterns(self) -> np.ndarray:
+        """Rows (i, j, value of i, value of j), for each two changing columns that never show those values together."""
+        both, means = self.products, self.products.diagonal()
+        shares = np.array([[both, means[:, None] - both], [means - both, 1 - means[:, None] - means + both]])
+        pairs = np.triu(np.ones(both.shape, bool), 1)
+        pairs[self.constant_columns] = pairs[:, self.constant_columns] = False
+        first_off, second_off, i, j = np.nonzero(pairs & (shares < 1e-13))
+        return np.column_stack([i, j, 1 - first_off, 1 - second_off])
 
     def blocks(self, terms: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Float rows with their weights, in blocks that stay in cache when each row takes `terms` more numbers."""

@@ -10,7 +10,6 @@ from boltzsim.learning.descent import Descent
 from boltzsim.learning.gradients import sampled_gradient
 from boltzsim.learning.machine import Machine, Moments
 from boltzsim.learning.observations import Observations
-from boltzsim.learning.selection import missing_patterns
 from boltzsim.learning.settings import SAMPLED_METHODS, Settings, chain_method
 from boltzsim.learning.training import TRAIN, UPDATE, Run, Task
 from boltzsim.models.parameters import Labels
@@ -18,7 +17,12 @@ from boltzsim.runtime import Workers
 
 _EXACT_SECONDS = 1.0
 _EXACT_TOLERANCE, _SAMPLED_TOLERANCE = 1e-3, 1e-2
-_WORDS = {(1, 1): "on together", (0, 0): "off together", (1, 0): "on and off", (0, 1): "off and on"}
+_WORDS = {
+    (1, 1): "on together",
+    (0, 0): "off together",
+    (1, 0): "on and off respectively",
+    (0, 1): "off and on respectively",
+}
 
 
 class Report(NamedTuple):
@@ -39,10 +43,8 @@ def measure_gaps(
         return objectives.likelihood(data, workers)(machine)[1], 0.0
     settings = replace(settings, method="tempering" if settings.method == "tempering" else chain_method(machine))
     descent = Descent(machine, data.means, settings, workers)
-    gradient, length = (
-        sampled_gradient(descent, data, settings, rng, workers),
-        int(np.clip(settings.updates / 20, 10, 300)),
-    )
+    gradient = sampled_gradient(descent, data, settings, rng, workers)
+    length = int(np.clip(min(settings.updates / 20, 1e8 / machine.weights.size), 10, 1000))
     thirds = [Moments(np.zeros_like(machine.weights), np.zeros_like(machine.biases))] * 3
     for done in range(3 * length):
         gradient.measure(done)
@@ -65,15 +67,14 @@ def _residual(gaps: Moments, machine: Machine, settings: Settings, constant: np.
 
 def infinite_couplings(task: Task, labels: Labels) -> str:
     """Words for the pairs whose maximum-likelihood coupling does not exist, if there are any."""
-    if task.shape.restricted or not (missing := missing_patterns(task.data)):
+    if task.shape.restricted or not len(missing := task.data.missing_patterns):
         return ""
-    i, j, a, b = missing[0]
+    i, j, a, b = missing[0].tolist()
     names = labels or range(task.shape.n_visible)
-    others = len({pattern[:2] for pattern in missing}) - 1
-    return (
-        f"units {names[i]!r} and {names[j]!r} are never {_WORDS[a, b]}, so no finite coupling between them fits the data"
-        + (f" (nor for {others:,} more {'pair' if others == 1 else 'pairs'})" if others else "")
-    )
+    others = len(np.unique(missing[:, :2], axis=0)) - 1
+    never = f"units {names[i]!r} and {names[j]!r} are never {_WORDS[a, b]}"
+    more = f" (nor for {others:,} more {'pair' if others == 1 else 'pairs'})" if others else ""
+    return f"{never}, so no finite coupling between them fits the data{more}"
 
 
 def report_on(
@@ -94,9 +95,9 @@ def report_on(
     elif not converged:
         worse = run.kept[TRAIN] < run.records[0, TRAIN]
         notes.append(
-            f"the gradient is still {residual:.2g}, over {tolerance:.2g}; "
+            f"the gradient is still {residual:.3g}, over {tolerance:.3g}; "
             + ("the likelihood fell, so try a smaller learning_rate" if worse else "try more updates")
-            + (', a larger k or method="tempering"' if settings.method in ("cd", "pcd") else "")
+            + (', a larger k or method="tempering"' if settings.method in ("cd", "pcd", "jumps") else "")
         )
     if infinite := infinite_couplings(task, labels):
         penalised = settings.l1 > 0 or settings.l2 > 0
@@ -104,6 +105,8 @@ def report_on(
         notes.append(
             f"{infinite}: " + ("the penalty sets its size" if penalised else "its size is arbitrary without l2")
         )
+    if not data.is_sample and len(data.rows) < 2**machine.n_visible:
+        notes.append("the rows were taken for patterns to learn by heart, not for a sample")
     if len(constant := data.constant_columns):
         named = ", ".join(repr(labels[column] if labels else int(column)) for column in constant[:5])
         notes.append(f"constant columns, which say nothing of their couplings: {named}{', ...' * (len(constant) > 5)}")

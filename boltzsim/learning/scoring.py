@@ -1,5 +1,7 @@
 """Scores of a machine during training: exact where that is cheap, and else good enough to rank candidates."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import log_expit, logsumexp
 
@@ -60,7 +62,7 @@ class Scorer:
         model = machine.model()
         if has_cheap_likelihood(machine, 0):
             return exact.choose(model, "log_z", 1, np.inf, max_beta=1.0).log_z(np.ones(1), self._workers, Deadline())[0]
-        effort = {"chains": _ANNEALED_CHAINS, "steps": self._steps, "threads": self._workers.threads}
+        effort: dict[str, Any] = {"chains": _ANNEALED_CHAINS, "steps": self._steps, "threads": self._workers.threads}
         reference = np.clip(machine.typical_means(self._means), 0.01, 0.99)
         annealed = ais(model, kT=1.0, reference=reference, seed=self._seed, progress=False, **effort)
         return logsumexp(annealed["log_weight"].values) - np.log(_ANNEALED_CHAINS)

@@ -5,16 +5,14 @@ from functools import cache
 
 import numpy as np
 
-from boltzsim.learning.observations import Observations
-from boltzsim.learning.settings import Settings, default_updates
+from boltzsim.learning.settings import Settings, default_updates, is_plentiful
 from boltzsim.learning.training import TRAIN, VALIDATION, Run, Task, Trainer
 
 # Penalties are Gaussian priors on each weight: l2 is the prior's precision over the number of observations.
 _WEAK_PRECISION = 0.01
+_BARELY_FINITE = 1e-6  # An l2 that keeps the weights finite where the data are to be learnt by heart.
 _FIRST_PRECISION, _RATIO, _RUNGS = 2.0, 4.0, range(-4, 8)
 
-# Observations for each parameter past which maximum likelihood overfits too little to be worth a search.
-_PLENTY_VISIBLE, _PLENTY_HIDDEN = 2, 10
 _OFTEN = 5
 _HELD_OUT = 0.2
 _AS_GOOD_AS_PERFECT = 0.003
@@ -22,24 +20,14 @@ _AS_GOOD_AS_PERFECT = 0.003
 _SPLITS, _TRIALS, _STARTS = range(3)
 
 
-def missing_patterns(data: Observations) -> list[tuple[int, int, int, int]]:
-    """(i, j, value of i, value of j) for each pair of changing columns that never shows those two values together."""
-    both, means = data.products, data.products.diagonal()
-    shares = [[1 - means[:, None] - means + both, means - both], [means[:, None] - both, both]]
-    pairs = np.triu(np.ones(both.shape, bool), 1)
-    pairs[data.constant_columns] = pairs[:, data.constant_columns] = False
-    return [(i, j, a, b) for a in (1, 0) for b in (1, 0) for i, j in np.argwhere(pairs & (shares[a][b] < 1e-13))]
-
-
 def choose_l2(trainer: Trainer, task: Task, settings: Settings, layer: int) -> float:
     shape, data = task.shape, task.data
+    may_run_away = shape.n_hidden or len(data.missing_patterns)
     # Where no row is rare, hardly any is still unseen (Good and Turing), and there is nothing to generalise to.
     if not data.is_sample or data.counts.min() >= _OFTEN:
-        return 0.0
-    if shape.n_hidden and data.size >= _PLENTY_HIDDEN * shape.n_parameters:
-        return _WEAK_PRECISION / data.size
-    if not shape.n_hidden and data.size >= _PLENTY_VISIBLE * shape.n_parameters:
-        return _WEAK_PRECISION / data.size if missing_patterns(data) else 0.0
+        return _BARELY_FINITE if len(data.rows) < 2**shape.n_visible and may_run_away else 0.0
+    if is_plentiful(shape, data):
+        return _WEAK_PRECISION / data.size if may_run_away else 0.0
 
     tasks = [task]
     if task.validation is None:

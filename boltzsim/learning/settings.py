@@ -20,7 +20,10 @@ OPTIMIZERS = ("auto", "adam", "momentum", "lbfgs")
 # cost more, and past which it is refused.
 _EXACT_RBM, _EXACT_GENERAL, _EXACT_CONVEX, _EXACT_REFUSED = 5e-4, 5e-3, 2e-2, 2.0
 _MOST_HIDDEN_FOR_JUMPS = 128  # With more, hardly any is accepted.
+_MOST_TEMPERED = 128
 _SAMPLED_SECONDS = 30.0
+_PLENTY_VISIBLE, _PLENTY_HIDDEN = 2, 10  # observations for each parameter
+_HEAD_START, _HEAD_START_PRODUCTS = 150, 2e9
 
 
 @dataclass(frozen=True)
@@ -73,20 +76,38 @@ class Settings:
     spread: float = 0.01  # of the random weights at a fresh start
     l1: float = 0.0
     l2: float = 0.0
+    head_start: int = 0  # iterations on the pseudo-likelihood that come before a fresh start's first update
 
 
 def chain_method(shape: Machine) -> str:
     """The persistent chains that serve this shape best."""
-    return "jumps" if shape.restricted and shape.n_hidden <= _MOST_HIDDEN_FOR_JUMPS else "pcd"
+    return "pcd" if shape.restricted and shape.n_hidden > _MOST_HIDDEN_FOR_JUMPS else "jumps"
 
 
-def _method(options: Options, shape: Machine, n_rows: int) -> str:
-    seconds, method = exact_seconds(shape, n_rows), options.method
+def is_plentiful(shape: Machine, data: Observations) -> bool:
+    """Whether maximum likelihood overfits too little to be worth the search for a penalty."""
+    return data.size >= (_PLENTY_HIDDEN if shape.n_hidden else _PLENTY_VISIBLE) * shape.n_parameters
+
+
+def _head_start(shape: Machine, data: Observations, method: str) -> int:
+    """With plenty of data the pseudo-likelihood's optimum is near, and the chains need only take small steps."""
+    if shape.n_hidden or method not in SAMPLED_METHODS or not data.is_sample or not is_plentiful(shape, data):
+        return 0
+    # Single flips never cross between the modes of such data, and the pseudo-likelihood does not weigh them either.
+    if method != "tempering" and len(data.missing_patterns):
+        return 0
+    return _HEAD_START if len(data.rows) * shape.weights.size <= _HEAD_START_PRODUCTS else 0
+
+
+def _method(options: Options, shape: Machine, data: Observations) -> str:
+    seconds, method = exact_seconds(shape, len(data.rows)), options.method
     if method == "auto":
         affordable = _EXACT_RBM if shape.restricted else _EXACT_GENERAL if shape.n_hidden else _EXACT_CONVEX
         wants_chains = options.k > 1 or options.chains or (options.batch_size and shape.n_hidden)
         is_exact = options.optimizer == "lbfgs" or (seconds <= affordable and not wants_chains)
-        method = "exact" if is_exact else chain_method(shape)
+        # Plenty of data pin the moments down so well that chains must weigh every mode right.
+        is_precise = not shape.n_hidden and shape.n_units <= _MOST_TEMPERED and is_plentiful(shape, data)
+        method = "exact" if is_exact else "tempering" if is_precise else chain_method(shape)
     if method == "exact" and seconds > _EXACT_REFUSED:
         raise InputError(
             f"one exact gradient for {shape.n_visible} visible and {shape.n_hidden} hidden units would take "
@@ -94,8 +115,6 @@ def _method(options: Options, shape: Machine, n_rows: int) -> str:
         )
     if method == "pseudolikelihood" and (shape.n_hidden or shape.restricted):
         raise InputError('method="pseudolikelihood" is for a BoltzmannMachine without hidden units')
-    if method == "jumps" and not shape.restricted:
-        raise InputError('method="jumps" is for an RBM; "tempering" also moves between modes')
     return method
 
 
@@ -107,8 +126,8 @@ def default_updates(shape: Machine, data: Observations, method: str, optimizer: 
     if shape.restricted:
         wanted = np.clip(min(100 * shape.n_parameters, 20 * data.size), 4000, 30_000)
     else:
-        wanted = 4000 if shape.n_hidden else 2000
-    seconds_each = shape.weights.size * (3e-9 if shape.restricted else 3e-8) * (10 if method == "tempering" else 1)
+        wanted = 4000 if shape.n_hidden else 12_000 if is_plentiful(shape, data) else 2000
+    seconds_each = shape.weights.size * (3e-9 if shape.restricted else 3e-8) * (15 if method == "tempering" else 1)
     return int(min(wanted, max(2000, _SAMPLED_SECONDS / (seconds_each + 1e-9))))
 
 
@@ -121,22 +140,26 @@ def _learning_rate(shape: Machine, optimizer: str, method: str) -> float:
 
 def resolve(options: Options, shape: Machine, data: Observations, *, is_fresh: bool) -> Settings:
     """Everything but an automatic penalty, which takes trials."""
-    method, optimizer = _method(options, shape, len(data.rows)), options.optimizer
+    method, optimizer = _method(options, shape, data), options.optimizer
     if optimizer == "auto":
         optimizer = "adam" if method in SAMPLED_METHODS or options.learning_rate else "lbfgs"
     batch_size = options.batch_size or 128
     chains = options.chains or (batch_size if method == "cd" else 32 if method == "tempering" else 128)
     if options.chains is None and not shape.n_hidden and not shape.restricted:
         # The data's side of the gradient has no noise here, so more chains pay off in full.
-        chains *= 4
+        chains *= 2 if method == "tempering" else 4
     n_rows = batch_size + chains * (32 if method == "tempering" else 1)
     require_memory(20 * n_rows * (shape.n_units + 300), f"a batch and chains of {n_rows:,} rows", "make them smaller")
+    rate, head_start = _learning_rate(shape, optimizer, method), _head_start(shape, data, method) * is_fresh
+    # The head start is off by about the data's sampling error, which falls as the root of their size.
+    rate *= min(0.25, 5 / np.sqrt(data.size)) if head_start else 1 if is_fresh else 0.25
     return Settings(
         method,
         optimizer,
         options.updates or default_updates(shape, data, method, optimizer),
-        options.learning_rate or _learning_rate(shape, optimizer, method) / (1 if is_fresh else 4),
-        options.k,
+        options.learning_rate or rate,
+        # Setting up a ladder for new weights costs as much as several of its sweeps.
+        max(options.k, 4) if options.method == "auto" and method == "tempering" else options.k,
         batch_size,
         chains,
         options.centered,
@@ -144,4 +167,5 @@ def resolve(options: Options, shape: Machine, data: Observations, *, is_fresh: b
         spread=0.01 if method in SAMPLED_METHODS else 2 / np.sqrt(shape.n_visible),
         l1=options.l1 or 0.0,
         l2=options.l2 or 0.0,
+        head_start=head_start,
     )

@@ -1,7 +1,8 @@
 """The one training loop, with its records, early stopping and checkpoints."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,9 +55,15 @@ def _overfits(records: np.ndarray) -> bool:
     return len(records) - best > _PATIENCE and bool((records[-_PATIENCE:, TRAIN] > records[best, TRAIN]).all())
 
 
-def fresh_start(shape: Machine, visible_means: np.ndarray, spread: float, rng: np.random.Generator) -> Machine:
+def fresh_start(
+    shape: Machine,
+    visible_means: np.ndarray,
+    spread: float,
+    rng: np.random.Generator,
+    hidden_on: float = _HIDDEN_ON_AT_FIRST,
+) -> Machine:
     """Independent units with the data's means, and random weights to the hidden ones that tell them apart."""
-    hidden_mean = _HIDDEN_ON_AT_FIRST / max(shape.n_hidden, 2 * _HIDDEN_ON_AT_FIRST)
+    hidden_mean = hidden_on / max(shape.n_hidden, 2 * hidden_on)
     means = np.append(np.clip(visible_means, 1e-3, 1 - 1e-3), np.full(shape.n_hidden, hidden_mean))
     weights = rng.normal(0, spread, shape.weights.shape)
     if not shape.restricted:
@@ -86,7 +93,7 @@ class Trainer:
     def __init__(self, checkpoint: Checkpoint, workers: Workers, report: Callable[..., None]) -> None:
         self.workers, self._checkpoint, self._report = workers, checkpoint, report
         stored = checkpoint.restore() or {}
-        self._finished = {name: array for name, array in stored.items() if name.startswith("run")}
+        self._finished = {name: array for name, array in stored.items() if name.startswith("finished")}
         self._resumed = {name: array for name, array in stored.items() if name not in self._finished}
         self._n_runs = 0
 
@@ -107,7 +114,7 @@ class Trainer:
         ranked: bool = False,
     ) -> Run:
         """Train once. Without `curve`, only the end is scored; if `ranked`, the likelihood is, even if not exactly."""
-        names = [f"run{self._n_runs}_{part}" for part in ("weights", "biases", "records")]
+        names = [f"finished{self._n_runs}_{part}" for part in ("weights", "biases", "records")]
         self._n_runs += 1
         if names[0] not in self._finished:
             machine, records = self._train(task, settings, rng, note, curve, ranked)
@@ -115,10 +122,22 @@ class Trainer:
         weights, biases, records = (self._finished[name] for name in names)
         return Run(task.shape._replace(weights=weights, biases=biases), records)
 
+    def _by_pseudo_likelihood(
+        self, start: Machine, data: Observations, settings: Settings, rng: np.random.Generator
+    ) -> Machine:
+        settings = replace(settings, method="pseudolikelihood", optimizer="lbfgs")
+        learner = learner_for(start, data, settings, rng, self.workers)
+        for done in range(settings.head_start):
+            if not learner.update(done):
+                break
+        return learner.machine()
+
     def _train(
         self, task: Task, settings: Settings, rng: np.random.Generator, note: str, curve: bool, ranked: bool
     ) -> Run:
         start = task.start or fresh_start(task.shape, task.data.means, settings.spread, rng)
+        if settings.head_start:
+            start = self._by_pseudo_likelihood(start, task.data, settings, rng)
         # Closer together at first, where the curve is steep.
         marks = {round(settings.updates * (k / _RECORDS) ** 2) for k in range(0 if curve else _RECORDS, _RECORDS + 1)}
         sweeps = settings.updates * settings.chains // (2 * len(marks))
@@ -132,7 +151,12 @@ class Trainer:
             self._resumed = {}
 
         def state() -> Arrays:
-            own = {"done": done, "records": records, "best_weights": best.weights, "best_biases": best.biases}
+            own: dict[str, Any] = {
+                "done": done,
+                "records": records,
+                "best_weights": best.weights,
+                "best_biases": best.biases,
+            }
             return self._finished | learner.snapshot() | own
 
         while True:
