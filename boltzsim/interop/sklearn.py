@@ -109,9 +109,11 @@ class BernoulliRBM(_TheirRBM):
         return self._train(X, start, starts, X.shape[0], 1, rng)
 
     def _fresh_start(self, X: Any, rng: np.random.Generator) -> Machine:
-        # Sparse hidden units give features that are too small for a classifier with its default penalty.
+        # Plain gradient steps are slow to leave small weights, and sparse hidden units give features that are too
+        # small for a classifier with its default penalty.
         shape = Machine.blank(X.shape[1], self.n_components, True)
-        return fresh_start(shape, _means(X), Settings.spread, rng, hidden_on=self.n_components / 2)
+        spread = 2 / np.sqrt(max(shape.weights.shape))
+        return fresh_start(shape, _means(X), spread, rng, hidden_on=self.n_components / 2)
 
     @staticmethod
     def _generator(state: np.random.RandomState) -> np.random.Generator:

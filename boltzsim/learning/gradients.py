@@ -5,9 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
+from boltzsim.kernels.bits import LIST_SLACK
 from boltzsim.kernels.chains import REFRESH_PERIOD
 from boltzsim.kernels.lanes import aligned, aligned_zeros
-from boltzsim.kernels.layers import LIST_SLACK, Layer, Lists, Mixture, add_rows, jump_chains, sweep_rows, tally_rows
+from boltzsim.kernels.layers import Layer, Lists, Mixture, add_rows, jump_chains, sweep_rows, tally_rows
 from boltzsim.kernels.randomness import STREAM_SHAPE, seed_words
 from boltzsim.learning.descent import Descent, float_rows, padded
 from boltzsim.learning.machine import Machine, Moments

@@ -138,6 +138,13 @@ def _learning_rate(shape: Machine, optimizer: str, method: str) -> float:
     return rate * (10 if optimizer == "momentum" else 1) * (1 if method in SAMPLED_METHODS else 4)
 
 
+def _spread(shape: Machine, method: str, updates: int) -> float:
+    """Sampling noise breaks the symmetry between hidden units, given time. Otherwise the start has to."""
+    if method not in SAMPLED_METHODS:
+        return 2 / np.sqrt(shape.n_visible)
+    return max(Settings.spread, min(1, 500 / updates) * 2 / np.sqrt(max(shape.weights.shape)))
+
+
 def resolve(options: Options, shape: Machine, data: Observations, *, is_fresh: bool) -> Settings:
     """Everything but an automatic penalty, which takes trials."""
     method, optimizer = _method(options, shape, data), options.optimizer
@@ -150,21 +157,21 @@ def resolve(options: Options, shape: Machine, data: Observations, *, is_fresh: b
         chains *= 2 if method == "tempering" else 4
     n_rows = batch_size + chains * (32 if method == "tempering" else 1)
     require_memory(20 * n_rows * (shape.n_units + 300), f"a batch and chains of {n_rows:,} rows", "make them smaller")
+    updates = options.updates or default_updates(shape, data, method, optimizer)
     rate, head_start = _learning_rate(shape, optimizer, method), _head_start(shape, data, method) * is_fresh
     # The head start is off by about the data's sampling error, which falls as the root of their size.
     rate *= min(0.25, 5 / np.sqrt(data.size)) if head_start else 1 if is_fresh else 0.25
     return Settings(
         method,
         optimizer,
-        options.updates or default_updates(shape, data, method, optimizer),
+        updates,
         options.learning_rate or rate,
         # Setting up a ladder for new weights costs as much as several of its sweeps.
         max(options.k, 4) if options.method == "auto" and method == "tempering" else options.k,
         batch_size,
         chains,
         options.centered,
-        # Sampling noise breaks the symmetry between hidden units. Without it the start has to.
-        spread=0.01 if method in SAMPLED_METHODS else 2 / np.sqrt(shape.n_visible),
+        spread=_spread(shape, method, updates),
         l1=options.l1 or 0.0,
         l2=options.l2 or 0.0,
         head_start=head_start,

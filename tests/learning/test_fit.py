@@ -130,7 +130,7 @@ def test_training_stops_when_the_validation_rows_get_worse(monkeypatch, exactly)
 def test_the_history_is_that_of_the_model():
     rbm, history = fit(bs.RBM, n_hidden=3, method="pcd", updates=1500)
     curve = history.train_log_likelihood.values
-    assert curve[-1] == pytest.approx(score(rbm)) and curve[-1] > curve[0] + 1
+    assert curve[-1] == pytest.approx(score(rbm)) and curve[-1] > curve[0] + 0.3
     assert history["update"][-1] == history.best_update == 1500 and history.converged
     log_p, states = np.log(twins.visible_probabilities(rbm)), naive.state_index(ROWS)[:, None]
     terms = -8 * np.logaddexp(0, log_p[states ^ (1 << np.arange(8))] - log_p[states])

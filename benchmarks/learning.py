@@ -1,0 +1,114 @@
+"""Training, against scikit-learn's `BernoulliRBM`: `python -m benchmarks learning [WORD ...]`.
+
+The words are "defaults", "update", "tuned" and "inverse". Times are whole calls of `fit`, with its curves and report,
+except that of one update, which is the difference between a long call and a short one.
+"""
+
+import time
+from functools import cache
+
+import numpy as np
+
+import boltzsim as bs
+from benchmarks.harness import chosen, data_file, print_table, seconds
+
+SEEDS = range(3)
+# The best by test likelihood among rates of 0.003, 0.01, 0.03 and 0.1, batches of 10 and 100, and runs of up to 4 s.
+TUNED = {
+    "nltcs": {"learning_rate": 0.03, "batch_size": 100, "n_iter": 200},
+    "mushrooms": {"learning_rate": 0.1, "batch_size": 100, "n_iter": 1000},
+}
+
+
+@cache
+def train_and_test(name):
+    if name == "MNIST":
+        path = data_file("binary/randomly_binarized_mnist.mat")
+        return [bs.read_data(path, array=array, orientation="columns") for array in ("x_trn", "x_tst")]
+    return [bs.read_data(data_file(f"binary/{name}.{part}.data")) for part in ("train", "test")]
+
+
+def exact_score(rbm, name):
+    return bs.log_likelihood(rbm, train_and_test(name)[1], kT=1, method="exact").mean_log_likelihood.item()
+
+
+def timed(work, *arguments, **options):
+    start = time.perf_counter()
+    return work(*arguments, **options), time.perf_counter() - start
+
+
+def ours(name, seeds=SEEDS, **options):
+    """The worst score and the longest time of an RBM with 16 hidden units."""
+    train = train_and_test(name)[0]
+    runs = [timed(bs.fit, bs.RBM, train, n_hidden=16, kT=1, seed=seed, progress=False, **options) for seed in seeds]
+    return min(exact_score(fit.model, name) for fit, _ in runs), max(taken for _, taken in runs)
+
+
+def theirs(name, **options):
+    from sklearn.neural_network import BernoulliRBM
+
+    from boltzsim.interop.sklearn import from_sklearn
+
+    peer, taken = timed(BernoulliRBM(16, random_state=0, **options).fit, train_and_test(name)[0].astype(float))
+    return exact_score(from_sklearn(peer), name), taken
+
+
+def defaults():
+    for name in ("nltcs", "mushrooms", "dna", "MNIST"):
+        score, taken = ours(name)
+        yield name, f"{score:.2f}", f"{taken:.1f}", f"{theirs(name)[0]:.2f}"
+
+
+def update():
+    from sklearn.neural_network import BernoulliRBM
+
+    rows = train_and_test("MNIST")[0][: 128 * 50]
+
+    def each(work, fewest, most):
+        return (seconds(lambda: work(most), 2) - seconds(lambda: work(fewest), 2)) / (most - fewest)
+
+    options = {"n_hidden": 500, "kT": 1, "method": "pcd", "batch_size": 128, "l2": 0, "seed": 0, "progress": False}
+    own = each(lambda n: bs.fit(bs.RBM, rows, updates=n, **options), 200, 2000)
+    for dtype in ("float64", "float32"):
+        X = rows.astype(dtype)
+        peer = each(lambda n, X=X: BernoulliRBM(500, batch_size=128, n_iter=n // 50, random_state=0).fit(X), 50, 250)
+        yield dtype, f"{own * 1e3:.2f}", f"{peer * 1e3:.2f}", f"{peer / own:.1f}x"
+
+
+def tuned():
+    for name, settings in TUNED.items():
+        target, peer = theirs(name, **settings)
+        for updates in (500, 1000, 2000, 4000, 8000, 16_000):
+            score, taken = ours(name, updates=updates, l2=0)
+            if score >= target:
+                break
+        yield name, f"{target:.3f}", f"{peer:.2f}", f"{score:.3f}", updates, f"{taken:.2f}", f"{peer / taken:.1f}x"
+
+
+def spin_moments(rows):
+    spins = np.where(rows > 0, np.float32(1), np.float32(-1))
+    return np.append(spins.mean(axis=0), (spins.T @ spins / len(spins))[np.triu_indices(spins.shape[1], 1)])
+
+
+def inverse():
+    """The fitted model's moments come from 100,000 samples, whose own noise is 0.32 of the data's."""
+    rows = bs.sample(bs.Ising.sherrington_kirkpatrick(60, seed=1), kT=0.7, n=10_000, seed=0).state.values
+    fit, taken = timed(bs.fit, bs.BoltzmannMachine, rows, kT=1, seed=0, progress=False)
+    wanted, found = spin_moments(rows), spin_moments(bs.sample(fit.model, kT=1, n=100_000, seed=0).state.values)
+    errors = (found - wanted) / np.sqrt((1 - wanted**2) / len(rows))
+    yield "SK, 60 spins, kT = 0.7", f"{taken:.1f}", f"{np.sqrt(np.mean(errors**2)):.2f}", f"{abs(errors).max():.1f}"
+
+
+TABLES = {
+    "defaults": (defaults, ["Data", "Ours, worst of 3 seeds", "Longest, s", "scikit-learn's defaults"]),
+    "update": (update, ["scikit-learn's input", "Ours, ms an update", "scikit-learn, ms", "Ratio"]),
+    "tuned": (tuned, ["Data", "scikit-learn, tuned", "s", "Ours, worst of 3 seeds", "updates", "s", "Ratio"]),
+    "inverse": (inverse, ["10,000 samples of", "s", "Moments' gap in sampling errors, rms", "Worst"]),
+}
+
+
+def main(words):
+    ours("nltcs", [0], updates=10)  # Compiles.
+    for name in chosen(TABLES, words):
+        rows, header = TABLES[name]
+        print_table(header, rows())
