@@ -115,7 +115,7 @@ def by_system(result, names, x, logarithmic):
 
 def show_learning(study, result):
     result["excess"] = result.physical_energy - result.true_energy
-    named(result, kT="temperature of the data, kT", kl="KL divergence, nats")
+    named(result, kT="temperature of the data, kT", kl="KL from the system, nats")
     named(result, excess="energy minus the true one", physical_heat_capacity="heat capacity")
     figure, grid = by_system(coloured(result), ["kl", "excess", "physical_heat_capacity"], "kT", ["kl"])
     for (_, energy, capacity), system in zip(grid.T, result.system.values, strict=True):

@@ -9,6 +9,7 @@ import time
 import numpy as np
 import xarray as xr
 from common import Study, panels
+from matplotlib.ticker import LogLocator
 
 import boltzsim as bs
 
@@ -51,6 +52,9 @@ def draw(summary):
                 axes.plot(withheld, 0 * withheld + 0.03, "x", label=f"{method}: some withheld", **on_edge)
         axes.set_title(problem, fontsize="medium")
         axes.set(xlabel="processor seconds", ylabel="root-mean-square error of ln Z")
+        axes.minorticks_off()
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set(major_locator=LogLocator(subs=[1, 2, 5]), major_formatter="{x:g}")
         axes.label_outer()
     return figure
 
@@ -68,7 +72,6 @@ def main():
     report = {
         f"seconds at tol={tols[-1]}": summary.seconds.isel(tol=-1, drop=True),
         "error there": summary.error.isel(tol=-1, drop=True),
-        "µs × stated²": (summary.seconds * summary.stated**2).isel(tol=-1, drop=True) * 1e6,
         "rms error / stated": np.sqrt((scores**2).mean(each, skipna=False)),
         "worst": abs(scores).max(each),
         "withheld": (result.status == "failed").sum(each),

@@ -171,7 +171,6 @@ VARIANTS = {
 }
 
 
-@pytest.mark.xfail(raises=KeyError, reason="fit takes its ladders' arrays for finished runs")
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_kind_of_run_goes_on_to_the_same_bits_on_any_threads(path, monkeypatch, name):
     run, steps, stops = partial(VARIANTS[name], seed=2**127 + 1), [], ()
