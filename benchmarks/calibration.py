@@ -1,7 +1,6 @@
 """Are the errors of `log_z` honest? Sampled values against exact ones: `python -m benchmarks.calibration`."""
 
 import argparse
-import time
 import warnings
 
 import pandas as pd
@@ -9,6 +8,7 @@ import pandas as pd
 import boltzsim as bs
 from benchmarks.harness import print_machine, print_table
 from benchmarks.zoo import specimen
+from boltzsim.runtime import clock
 
 METHODS = ("ais", "tempering", "integration", "sampling")
 
@@ -20,11 +20,11 @@ def trials(indices, methods, limits, threads=None) -> pd.DataFrame:
         truth = bs.log_z(model, kT=kT, method="exact", progress=False).log_z.item()
         for number, (method, limit) in enumerate((method, limit) for method in methods for limit in limits):
             options = {"method": method, "time_limit": limit, "seed": 100 * index + number, "threads": threads}
-            start = time.perf_counter()
+            start = clock.now()
             with warnings.catch_warnings(action="ignore", category=bs.WithheldWarning):
                 found = bs.log_z(model, kT=kT, progress=False, **options)
             row = {"index": index, "family": family, "units": model.n_units, "method": method, "limit": limit}
-            row |= {"seconds": time.perf_counter() - start, "miss": found.log_z.item() - truth}
+            row |= {"seconds": clock.now() - start, "miss": found.log_z.item() - truth}
             row |= {name: found[name].item() for name in ("log_z_err", "method_used", "rounds", "reason")}
             rows.append(row | {"bound_broken": found.log_z_lower.item() > truth})
     table = pd.DataFrame(rows)

@@ -28,10 +28,11 @@ def _nodes(spacing: Spacing, stops: np.ndarray, intervals: int) -> np.ndarray:
 def _integral(betas: np.ndarray, energy: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """-∫ E dβ up to each node: trapezoids, corrected with the slopes that the variances give."""
     step = np.diff(betas)
-    bend = step * (variance[..., 1:] - variance[..., :-1]) / 12
-    # The energy only falls, so the mean over an interval lies between those at its ends.
-    half_fall = abs(energy[..., :-1] - energy[..., 1:]) / 2
-    areas = -step * ((energy[..., :-1] + energy[..., 1:]) / 2 + np.clip(bend, -half_fall, half_fall))
+    fall = abs(energy[..., :-1] - energy[..., 1:])
+    # Exact where the energy dies away exponentially, as it does in the cold, and the usual cubic term where it is smooth.
+    x = step * (variance[..., 1:] - variance[..., :-1]) / (2 * fall + 1e-100)
+    x = np.where(abs(x) < 1e-4, 1e-4, x)
+    areas = -step * (energy[..., :-1] + energy[..., 1:] + fall * (1 / np.tanh(x) - 1 / x)) / 2
     return np.concatenate([np.zeros_like(areas[..., :1]), np.cumsum(areas, axis=-1)], axis=-1)
 
 
@@ -42,6 +43,7 @@ class ByIntegration(OnLadders):
 
     def __init__(self, question: Question) -> None:
         self._intervals = _FIRST_INTERVALS
+        self._passed_before = np.zeros(len(question.stops), bool)
         spacing = Spacing.guess(question.system, question.stops[-1])
         super().__init__(question, _nodes(spacing, question.stops, self._intervals), 48)
 
@@ -99,6 +101,7 @@ class ByIntegration(OnLadders):
         correlation = 2 * len(self._counted) * np.minimum(slowest, 1) / _FEWEST_DRAWS_IN_EFFECT
         estimate.doubt = np.hypot(estimate.doubt, standard_error(estimate.log_z) * np.sqrt(correlation / 2))
         estimate.fail(slowest > 1, "the chains relax too slowly at some temperature")
-        estimate.fail(np.full(len(watched), len(self._counted) < 2), "there was no time to confirm the last round")
+        unconfirmed, self._passed_before = ~self._passed_before | (len(self._counted) < 2), estimate.passed
+        estimate.fail(unconfirmed, "the last round is not confirmed by the one before")
         # Frozen chains look the same however long they run, so the forecast grows quickly with the slowness.
         estimate.shortfall = np.maximum(1.5, slowest**3)

@@ -93,7 +93,9 @@ class Cover:
         repair = Repair(None, [])
         if can_drop:
             # A cell that only a few chains entered, each with a great weight, is better known from its own run.
-            replaced = missed | (trusted & (seen_error > 0.4 * seen) & (seen > error) & (weighed > seen / 50))
+            visits = np.array([(cells == rank).mean(axis=1) for rank in ranks])
+            rare = (seen_error > 0.4 * seen) & (weighed > seen / 50) | (seen > 3 * visits) & (seen - weighed < slack)
+            replaced = missed | (trusted & rare & (seen > error))
             # Beside a missed mode, so are light ones, whose chains would keep the other weights uneven for ever.
             replaced |= trusted & (np.maximum(weighed, seen) < _LIGHT) & missed.any(axis=0)
         else:

@@ -1,6 +1,6 @@
 """The hunt for modes, and the floor that mean-field theory puts under ln Z."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,6 +20,9 @@ _CYCLES = 1e9
 _QUENCH = 1e30
 _MOST_KEPT = 64
 _REHEATINGS = 6
+
+# A hub is coupled this many times as strongly as the median unit.
+_HUB_STRENGTH = 2
 
 # Mean-field states, with their mean energies and their entropies.
 _Found = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -43,6 +46,9 @@ class _Descent:
         cycles = 25 * len(system.free) + 1.5 * system.graph.nnz + 1000
         self.sweeps = int(np.clip(_CYCLES / 4 / cycles, 6, 100))
         self.batches = int(np.clip(_CYCLES / (self.sweeps * cycles), 4, 8))
+        self.strengths = abs(system.graph).sum(axis=1)
+        self.by_colour = np.sort(self.layout.sites)
+        self.by_strength = self.layout.sites[np.argsort(self.strengths, kind="stable")]
 
     def _lanes(self, starts: np.ndarray) -> np.ndarray:
         self._deadline.check()
@@ -86,6 +92,47 @@ class _Descent:
         return self._settle(lanes, sites[np.argsort(~summed, kind="stable")], beta)
 
 
+def _first_descents(
+    system: System, descent: _Descent, starts: np.ndarray, rng: np.random.Generator
+) -> Iterator[Callable[[float], _Found]]:
+    """The order of the updates decides which units lead and which follow, so the batches differ in it: either layer of
+    a bipartite model first, and the weakly or the strongly coupled units first."""
+    n_units, sites = len(system.free), descent.layout.sites
+    orders = [descent.by_strength, descent.by_colour, descent.by_colour[::-1].copy(), descent.by_strength[::-1].copy()]
+    ways = descent.by_quench, descent.plainly, descent.by_quench, descent.without_fields, descent.plainly
+    for batch in range(descent.batches):
+        spins = independent_spins(rng, LANES, n_units, None)
+        words = seed_words(rng, STREAM_SHAPE)
+        yield partial(descent.by_leaders, independent_spins(rng, LANES, n_units, None), batch % 2, words)
+        if batch < len(orders):
+            spins[0], spins[1] = 1, -1
+        yield partial(ways[batch % len(ways)], spins, orders[batch % len(orders)])
+    if len(starts) > (most := 8 * LANES * descent.batches):
+        starts = starts[rng.choice(len(starts), most, replace=False)]
+    for first in range(0, len(starts), LANES):
+        unknown_first = sites[np.argsort(starts[first] != 0, kind="stable")]
+        yield partial(descent.plainly, starts[first : first + LANES], unknown_first)
+
+
+def _descents_from_hubs(descent: _Descent, found: _Found, beta: float) -> Iterator[Callable[[float], _Found]]:
+    """A strongly coupled unit may guard a mode of its own. Each is reversed in the heaviest mode and in the widest."""
+    means, energies, entropies = found
+    strengths = descent.strengths
+    hubs = np.argsort(-strengths, kind="stable")[: LANES * descent.batches // 2]
+    hubs = hubs[strengths[hubs] > _HUB_STRENGTH * np.median(strengths)]
+    for index in sorted({np.argmax(entropies - beta * energies), np.argmax(entropies)}):
+        for first in range(0, len(hubs), LANES):
+            some = hubs[first : first + LANES]
+            starts = np.tile(means[index], (len(some), 1))
+            starts[np.arange(len(some)), some] = np.where(means[index, some] > 0, -1, 1)
+            yield partial(descent.plainly, starts, descent.by_strength)
+
+
+def _joined(parts: list[_Found]) -> _Found:
+    means, energies, entropies = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return means, energies, entropies
+
+
 def hunt(
     system: System,
     stops: np.ndarray,
@@ -94,34 +141,11 @@ def hunt(
     workers: Workers,
     deadline: Deadline,
 ) -> Modes:
-    """Descend from random states, from all up and all down, and from `starts` (0 where a spin is not given).
-
-    The order of the updates decides which units lead and which follow, so the batches differ in it: either layer of a
-    bipartite model first, and the weakly or the strongly coupled units first.
-    """
+    """Descend from random states, from all up and all down, and from `starts` (0 where a spin is not given)."""
     descent, n_units = _Descent(system, deadline), len(system.free)
-    sites = descent.layout.sites
-    by_colour, by_strength = np.sort(sites), sites[np.argsort(abs(system.graph).sum(axis=1), kind="stable")]
-    orders = [by_strength, by_colour, by_colour[::-1].copy(), by_strength[::-1].copy()]
-    jobs: list[Callable[[float], _Found]] = []
-    for batch in range(descent.batches):
-        spins = independent_spins(rng, LANES, n_units, None)
-        words = seed_words(rng, STREAM_SHAPE)
-        jobs.append(partial(descent.by_leaders, independent_spins(rng, LANES, n_units, None), batch % 2, words))
-        if batch < len(orders):
-            spins[0], spins[1] = 1, -1
-        way = (descent.by_quench, descent.plainly, descent.by_quench, descent.without_fields, descent.plainly)[
-            batch % 5
-        ]
-        jobs.append(partial(way, spins, orders[batch % 4]))
-    if len(starts) > (most := 8 * LANES * descent.batches):
-        starts = starts[rng.choice(len(starts), most, replace=False)]
-    for first in range(0, len(starts), LANES):
-        unknown_first = sites[np.argsort(starts[first] != 0, kind="stable")]
-        jobs.append(partial(descent.plainly, starts[first : first + LANES], unknown_first))
-
-    found = workers.map(lambda job: job(stops[-1]), jobs)
-    means, energies, entropies = (np.concatenate(column) for column in zip(*found, strict=True))
+    found = _joined(workers.map(lambda job: job(stops[-1]), _first_descents(system, descent, starts, rng)))
+    more = workers.map(lambda job: job(stops[-1]), _descents_from_hubs(descent, found, stops[-1]))
+    means, energies, entropies = _joined([found, *more])
     bounds = entropies - stops[:, None] * energies
     floor = bounds.max(axis=1)
     heaviest = np.argsort(-bounds[-1], kind="stable")
@@ -139,7 +163,7 @@ def hunt(
 
     warm = distinct[:LANES]
     for beta in np.geomspace(stops[-1], stops[0], min(len(stops), _REHEATINGS + 1))[1:]:
-        warm, energies, entropies = descent.plainly(warm, by_colour, beta)
+        warm, energies, entropies = descent.plainly(warm, descent.by_colour, beta)
         floor = np.maximum(floor, (entropies - stops[:, None] * energies).max(axis=1))
     if system.symmetric:
         distinct, times_found = np.stack([distinct, -distinct], axis=1).reshape(-1, n_units), times_found.repeat(2)

@@ -99,7 +99,8 @@ class OnLadders(Method):
             return old
         betas = np.tile(self._betas, (self.n_ladders, 1))
         new = Ladders(question.system, betas, rng, question.workers, swapping=self.swapping, cluster=question.cluster)
-        if old is None:
+        # Without swaps, copies of one stuck chain would pass for chains that agree.
+        if old is None or not self.swapping:
             self._start(new, rng)
         else:
             new.start_from(old.spins(np.arange(old.n_rungs)), old.betas[0])

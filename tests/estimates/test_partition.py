@@ -84,6 +84,14 @@ def test_sampling_answers_the_traps_family(seed):
     assert_right(bs.log_z(model, kT=[1, 1.3], method="sampling", seed=1), bs.log_z(model, kT=[1, 1.3]).log_z)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_each_of_many_hidden_units_guards_a_mode_that_is_found(seed):
+    rng = np.random.default_rng(seed)
+    weights = rng.choice([-6.0, 6.0], (12, 100))
+    model = bs.RBM(weights, 0, rng.normal(0, 1, 12) - (np.logaddexp(0, weights) - np.log(2)).sum(axis=1))
+    assert_right(bs.log_z(model, kT=1, method="sampling", seed=1), bs.log_z(model, kT=1).log_z)
+
+
 def test_without_its_repair_the_trap_misleads_annealing_and_the_floor_withholds_it(monkeypatch):
     plain = bs.ais(trap(), kT=1, seed=1).log_weight
     assert np.log(np.exp(plain).mean()) == pytest.approx(31.327, abs=0.1)
