@@ -21,4 +21,6 @@ def test_each_layer_imports_only_from_those_above_it():
 
 
 def test_only_kernels_use_numba():
-    assert {path.parts[0] for path, source in SOURCES.items() if re.search(r"(from|import) numba", source)} == {"kernels"}
+    assert {path.parts[0] for path, source in SOURCES.items() if re.search(r"(from|import) numba", source)} == {
+        "kernels"
+    }

@@ -29,7 +29,7 @@ def _integral(betas: np.ndarray, energy: np.ndarray, variance: np.ndarray) -> np
     """-∫ E dβ up to each node: trapezoids, corrected with the slopes that the variances give."""
     step = np.diff(betas)
     fall = abs(energy[..., :-1] - energy[..., 1:])
-    # Exact where the energy dies away exponentially, as it does in the cold, and the usual cubic term where it is smooth.
+    # Exact where the energy dies away exponentially, as it does in the cold; elsewhere the usual cubic term.
     x = step * (variance[..., 1:] - variance[..., :-1]) / (2 * fall + 1e-100)
     x = np.where(abs(x) < 1e-4, 1e-4, x)
     areas = -step * (energy[..., :-1] + energy[..., 1:] + fall * (1 / np.tanh(x) - 1 / x)) / 2

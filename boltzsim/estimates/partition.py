@@ -16,7 +16,6 @@ from boltzsim.estimates.asking import (
     sampled_log_z,
     sampled_verdicts,
 )
-from boltzsim.estimates.search import METHODS as METHODS
 from boltzsim.estimates.search import Plan, search
 from boltzsim.models import EnergyModel, require_energy_model
 from boltzsim.runtime import resolve_seed

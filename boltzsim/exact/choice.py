@@ -40,9 +40,9 @@ def choose(
     """The best exact solver for `task`: "log_z", "moments", "sample" or "ground".
 
     Raises `TooCostly` if its estimated time passes `seconds` (a day, if infinite), or its memory the limit.
-    For "moments", `n_samples` is
-    how many samples at each temperature the caller will draw if some averages are missing. Without `max_beta`, the
-    largest 1 / kT to come, the estimate allows for the slower sums that very cold models need.
+    For "moments", `n_samples` is how many samples at each temperature the caller will draw if some averages are
+    missing. Without `max_beta`, the largest 1 / kT to come, the estimate allows for the slower sums that very cold
+    models need.
     """
     one_of(task, "task", _TASKS)
     ising = model.to_ising()

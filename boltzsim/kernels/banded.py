@@ -13,7 +13,6 @@ import numpy as np
 from boltzsim.kernels.chains import (
     WIDE,
     Block,
-    Layout,
     gain_of,
     implements,
     refresh,
@@ -22,11 +21,9 @@ from boltzsim.kernels.chains import (
     spins_at,
     sweep,
 )
-from boltzsim.kernels.colouring import sites_by_colour
-from boltzsim.kernels.jit import helper, kernel
+from boltzsim.kernels.jit import helper
 from boltzsim.kernels.lanes import (
     LANES,
-    aligned,
     array_at,
     bitmask,
     convert,
@@ -43,11 +40,10 @@ from boltzsim.kernels.randomness import close_stream, draw, draw_64, heat_bath, 
 
 # The largest local field that a table of 16 probabilities covers.
 LARGEST_WHOLE_FIELD = 15
+BANDS_AT_ONCE = 4
 
 # Groups of sites that each replica passes before the next one does, while their bands are still in cache.
 _TILE = 64
-_MOST_BANDS = 12 * WIDE
-_BANDS_AT_ONCE = 4
 _FIELD_SIZES = np.arange(LANES, dtype=np.float32)
 
 
@@ -64,96 +60,9 @@ class WholeBanded(NamedTuple):
     """The same in int8. A pattern holds -2J, which `&` keeps for a spin of -1 and clears for +1."""
 
     starts: np.ndarray
-    bands: np.ndarray  # each group's are padded to a multiple of _BANDS_AT_ONCE
+    bands: np.ndarray  # each group's are padded to a multiple of BANDS_AT_ONCE
     patterns: np.ndarray  # a group's first holds its local fields when all spins are +1
     fields: np.ndarray
-
-
-class Bands:
-    """How a graph falls into bands. `count` is infinite if it does so badly."""
-
-    def __init__(self, graph: Any, colours: np.ndarray) -> None:
-        self.sites, bounds = sites_by_colour(colours, WIDE, WIDE)
-        self.n_sites = int(bounds[-1]) + WIDE
-        units = np.full(self.n_sites, -1, np.int32)
-        units[self.sites] = np.arange(len(self.sites))
-        self._graph = (graph.indptr.astype(np.uint32), graph.indices.astype(np.uint32), graph.data, self.sites, units)
-        self.starts = np.zeros(self.n_sites // WIDE - 1, np.uint32)
-        firsts = np.empty(graph.nnz // 3 + 2 * _MOST_BANDS + len(self.starts), np.uint32)
-        regular = _find_bands(*self._graph, self.starts, firsts, np.empty((0, WIDE), np.float32))
-        self.firsts = firsts[: self.starts[-1]].copy()
-        self.count = len(self.firsts) if regular else np.inf
-
-    def cycles(self, replicas: int, whole: bool) -> float:
-        """Estimated CPU cycles for one sweep of all replicas."""
-        groups = len(self.starts) - 1
-        return replicas * (120 + 11 * groups + 1.8 * self.count if whole else 80 + 40 * groups + 4.5 * self.count)
-
-    def layout(self, fields: np.ndarray, whole: bool) -> Layout:
-        patterns = np.zeros((len(self.firsts), WIDE), np.float32)
-        _find_bands(*self._graph, self.starts, np.empty(len(self.firsts) + _MOST_BANDS, np.uint32), patterns)
-        by_site = np.zeros(self.n_sites, np.float32)
-        by_site[self.sites] = fields
-        starts, firsts, own = self.starts, self.firsts, self.starts[:-1]
-        patterns[own] = by_site[WIDE:-WIDE].reshape(-1, WIDE)
-        if whole:
-            patterns = patterns.astype(np.int8)
-            all_up = np.add.reduceat(patterns, own.astype(np.intp), dtype=np.int8)
-            patterns *= -2
-            patterns[own] = all_up
-            gaps = -np.diff(starts).astype(np.intp) % _BANDS_AT_ONCE
-            ends = starts[1:].astype(np.intp).repeat(gaps)
-            firsts, patterns = np.insert(firsts, ends, 0), np.insert(patterns, ends, 0, axis=0)
-            starts = starts + np.concatenate([[0], np.cumsum(gaps)]).astype(np.uint32)
-        distinct, which = _distinct_rows(patterns)
-        bands = np.column_stack([firsts, which * WIDE]).astype(np.uint32)
-        arrays = (WholeBanded if whole else Banded)(starts, bands, aligned(distinct), aligned(by_site))
-        return Layout(arrays, self.sites, self.n_sites, 0, lanes=1, block_size=max(8, 2**15 // self.n_sites))
-
-
-def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The different rows in order of first appearance, and which of them each row is."""
-    index: dict[bytes, int] = {}
-    which = [index.setdefault(row, len(index)) for row in rows.view(f"V{rows[0].nbytes}").ravel().tolist()]
-    return np.frombuffer(b"".join(index), rows.dtype).reshape(-1, WIDE), np.array(which)
-
-
-@kernel
-def _find_bands(
-    rows: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    sites: np.ndarray,
-    units: np.ndarray,
-    starts: np.ndarray,
-    firsts: np.ndarray,
-    patterns: np.ndarray,
-) -> bool:
-    """List each group's bands, and fill `patterns` unless it is empty. False if there are too many."""
-    count = 0
-    for group in range(len(starts) - 1):
-        own = count
-        if own + _MOST_BANDS > len(firsts):
-            return False
-        firsts[own] = (group + 1) * WIDE
-        count += 1
-        for lane in range(WIDE):
-            unit = units[(group + 1) * WIDE + lane]
-            if unit < 0:
-                break
-            for k in range(rows[unit], rows[unit + 1]):
-                first, band = sites[columns[k]] - lane, own + 1
-                while band < count and firsts[band] != first:
-                    band += 1
-                if band == count:
-                    if count - own == _MOST_BANDS:
-                        return False
-                    firsts[band] = first
-                    count += 1
-                if len(patterns):
-                    patterns[band, lane] = values[k]
-        starts[group + 1] = count
-    return True
 
 
 @helper
@@ -179,9 +88,9 @@ def _whole_local_fields(graph: WholeBanded, spins: np.ndarray, group: Any) -> An
     at, stop = np.uint64(graph.starts[group]), np.uint64(graph.starts[group + np.uint64(1)])
     local = load(graph.patterns, array_at(graph.bands, 2 * np.int64(at), 2, np.uint32)[1], WIDE)
     while True:
-        for band in range(1, _BANDS_AT_ONCE):
+        for band in range(1, BANDS_AT_ONCE):
             local += _whole_band(graph, spins, at, band)
-        at += np.uint64(_BANDS_AT_ONCE)
+        at += np.uint64(BANDS_AT_ONCE)
         if at == stop:
             return local
         local += _whole_band(graph, spins, at, 0)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boltzsim.kernels.bits import LIST_SLACK as LIST_SLACK
 from boltzsim.kernels.bits import append_set_bits
 from boltzsim.kernels.jit import helper, kernel
 from boltzsim.kernels.lanes import LANES, bitmask, from_bitmask, load, select, splat, store, total

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from boltzsim.errors import InputError
-from boltzsim.kernels.banded import LARGEST_WHOLE_FIELD, Bands
+from boltzsim.kernels.banded import LARGEST_WHOLE_FIELD
+from boltzsim.kernels.bands import Bands
 from boltzsim.kernels.chains import Layout
 from boltzsim.kernels.clusters import cluster_cycles, clustered_layout
 from boltzsim.kernels.colouring import colours_of, signs_along_tree

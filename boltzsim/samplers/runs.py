@@ -1,0 +1,157 @@
+"""One run of `gibbs` or `parallel_tempering`: check the arguments, tune and run the ladders, label the draws."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from boltzsim import results
+from boltzsim.arguments import temperatures, whole_number
+from boltzsim.checkpoints import Checkpoint
+from boltzsim.errors import InputError
+from boltzsim.models import EnergyModel
+from boltzsim.runtime import Workers, generator, progress_bar
+from boltzsim.samplers.ladders import Ladders
+from boltzsim.samplers.observers import Observables, checked_observables
+from boltzsim.samplers.series import Series
+from boltzsim.samplers.spacing import Spacing
+from boltzsim.samplers.system import System
+
+_RESULT_NAMES = (
+    *("kT", "chain", "draw", "unit", "rung", "pair", "energy", "magnetization", "state", "last_state"),
+    *("r_hat", "ess", "ladder", "swap_rate", "round_trips"),
+)
+
+# The ladder is re-spaced after these shares of the warm-up; the last half lets the replicas settle on it.
+_TUNING_POINTS = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
+_FEWEST_TUNING_SWEEPS = 8
+
+
+@dataclass
+class Run:
+    """The checked arguments that both samplers share."""
+
+    model: EnergyModel
+    system: System
+    kT: np.ndarray
+    chains: int
+    warmup: int
+    init: np.ndarray | None  # ±1, (kT, chain, unit)
+    observe: Observables
+    series: Series
+    settings: dict[str, Any]
+
+    @staticmethod
+    def checked(
+        model: EnergyModel,
+        kT: Any,
+        chains: int | None,
+        default_chains: int,
+        draws: int,
+        warmup: int,
+        thin: int,
+        init: Any,
+        clamp: Mapping[Any, int] | None,
+        observe: Any,
+        states: bool,
+        cluster: bool,
+    ) -> "Run":
+        kT, observe = temperatures(kT), checked_observables(observe, _RESULT_NAMES)
+        draws, warmup, thin = (
+            whole_number(draws, "draws"),
+            whole_number(warmup, "warmup", 0),
+            whole_number(thin, "thin"),
+        )
+        system = System.of(model, clamp)
+        spins = None if init is None else model.to_spins(init, "init")
+        if chains is None:
+            chains = spins.shape[-2] if spins is not None and spins.ndim > 1 else default_chains
+        chains = whole_number(chains, "chains")
+        series = Series(model, kT.size, chains, draws, thin, states, observe)
+        if spins is not None:
+            full = (kT.size, chains, model.n_units)
+            if spins.ndim > 3 or any(
+                given not in (1, n) for given, n in zip(spins.shape[::-1], full[::-1], strict=False)
+            ):
+                raise InputError(f"init has shape {spins.shape}, but (kT, chain, unit) is {full}")
+            spins = np.broadcast_to(spins, full)
+        settings = {"kT": kT, "chains": chains, "draws": draws, "warmup": warmup, "thin": thin, "states": bool(states)}
+        settings |= {"cluster": bool(cluster), "init": "random" if init is None else "given", "observe": list(observe)}
+        settings["clamp"] = None if clamp is None else list(clamp.items())
+        return Run(model, system, kT, chains, warmup, spins, observe, series, settings)
+
+    def sample(
+        self,
+        name: str,
+        betas: np.ndarray,
+        targets: np.ndarray | None,
+        tune: Callable[[Spacing], np.ndarray] | None,
+        seed: int | None,
+        checkpoint: Any,
+        threads: int | None,
+        progress: bool | None,
+    ) -> tuple[Ladders, dict[str, Any], dict[str, Any], int]:
+        """Warm up and draw at the rungs `targets`, or at the only rung for None."""
+        system, series = self.system, self.series
+        identity = {"call": name, "model": self.model, "start": self.init, "functions": dict(self.observe)}
+        store = Checkpoint(checkpoint, self.settings | identity, seed)
+        points = [int(share * self.warmup) for share in _TUNING_POINTS if tune]
+        stage_starts = [0, *(point for point in points if point >= _FEWEST_TUNING_SWEEPS)]
+        total = self.warmup + series.shape[2] * series.thin
+
+        with Workers(threads) as workers, progress_bar(progress, name) as report:
+
+            def new_ladders(betas: np.ndarray) -> Ladders:
+                return Ladders(system, betas, generator(store.seed, stage), workers, cluster=self.settings["cluster"])
+
+            def snapshot() -> dict[str, np.ndarray]:
+                return ladders.snapshot() | series.snapshot() | {"stage": np.array(stage)}
+
+            def between() -> None:
+                report((stage_starts[stage] + ladders.done) / total)
+                store.save_if_due(snapshot)
+
+            saved = store.restore()
+            stage = int(saved["stage"]) if saved else 0
+            ladders = new_ladders(saved["betas"] if saved else betas)
+            if saved:
+                ladders.restore(saved)
+                series.restore(saved)
+            else:
+                self._start(ladders, targets, generator(store.seed, len(_TUNING_POINTS) + 1))
+
+            while tune and stage + 1 < len(stage_starts):
+                ladders.run(stage_starts[stage + 1] - stage_starts[stage] - ladders.done, between=between)
+                old, stage = ladders, stage + 1
+                ladders = new_ladders(tune(Spacing.from_rejections(system, old.betas[0], old.rejection_rates())))
+                ladders.start_from(old.spins(np.arange(old.n_rungs)), old.betas[0])
+            settling = self.warmup - stage_starts[stage]
+            if ladders.done <= settling:
+                ladders.run(settling - ladders.done, between=between)
+                ladders.forget()
+
+            rungs = np.zeros(1, np.intp) if targets is None else np.searchsorted(ladders.betas[0], targets)
+            series.fill(ladders, rungs, settling, between)
+            if checkpoint is not None:
+                store.save(snapshot())
+            last = self.model.from_spins(ladders.spins(rungs)).reshape(self.kT.size, self.chains, -1)
+
+        fresh_arrivals = int(ladders.tally("round_trips").min()) if ladders.betas[0, 0] == 0 else 0
+        variables, coords = series.labelled(system, fresh_arrivals)
+        return ladders, variables, coords | {"last_state": (("kT", "chain", "unit"), last)}, store.seed
+
+    def _start(self, ladders: Ladders, targets: np.ndarray | None, rng: np.random.Generator) -> None:
+        if self.init is None:
+            ladders.chains.start_independent(rng)
+        elif targets is None:
+            ladders.chains.start_from(self.system.free_part(self.init.reshape(ladders.n_ladders, -1)))
+        else:
+            ladders.start_from(self.init[np.argsort(targets)], np.sort(targets))
+        if self.observe and self.warmup * ladders.chains.sweep_seconds > 1:
+            self.series.try_observers(self.model.from_spins(ladders.chains.spins(np.zeros(1, np.intp)))[0])
+
+    def result(self, name: str, variables: dict[str, Any], coords: dict[str, Any], seed: int) -> xr.Dataset:
+        units = self.model.units
+        return results.build(name, variables, coords=coords, kT=self.kT, units=units, seed=seed, settings=self.settings)
