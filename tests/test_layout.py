@@ -5,8 +5,8 @@ import boltzsim
 
 LAYERS = [
     "_version errors arguments limits runtime",
-    "results storage fingerprints checkpoints",
-    *("models", "kernels", "samplers", "exact", "estimates", "learning", "io"),
+    "results storage",
+    *("models", "fingerprints checkpoints", "kernels", "samplers", "exact", "estimates", "learning", "io"),
     "scans plots interop cli __init__ __main__",
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
@@ -21,6 +21,5 @@ def test_each_layer_imports_only_from_those_above_it():
 
 
 def test_only_kernels_use_numba():
-    assert {path.parts[0] for path, source in SOURCES.items() if re.search(r"(from|import) numba", source)} == {
-        "kernels"
-    }
+    users = {path.parts[0] for path, source in SOURCES.items() if re.search(r"(from|import) numba", source)}
+    assert users == {"kernels"}

@@ -1,4 +1,4 @@
-"""Sampled values are compared within 4.5 of their errors: a false alarm about once in 30,000 comparisons."""
+"""Sampled values are compared within 5.5 of their errors: over the 2,000 comparisons, a false alarm once in 500 runs."""
 
 import naive
 import numpy as np
@@ -33,7 +33,7 @@ def by_enumeration(model, kT):
 
 def assert_close(found, truths):
     for name, truth in truths.items():
-        assert (abs(found[name] - truth) <= 4.5 * found[f"{name}_err"] + 1e-7).all(), name
+        assert (abs(found[name] - truth) <= 5.5 * found[f"{name}_err"] + 1e-7).all(), name
 
 
 @pytest.mark.parametrize("method", ["exact", "ais", "tempering", "integration"])

@@ -19,10 +19,10 @@ def cells(path):
 def test_a_row_for_each_temperature_with_every_digit(tmp_path, kT):
     result = bs.thermodynamics(bs.Ising.lattice((2, 3), field=0.1), kT=kT)
     bs.to_csv(result, tmp_path / "t.csv.gz")
-    table = pd.read_csv(tmp_path / "t.csv.gz", float_precision="round_trip")
+    table = pd.read_csv(tmp_path / "t.csv.gz", dtype=str)
     assert table.columns[0] == "kT" and "unit_mean" not in table
     for name in ("kT", "energy", "log_z", "status"):
-        assert table[name].tolist() == np.atleast_1d(result[name]).tolist()
+        assert table[name].tolist() == list(map(str, np.atleast_1d(result[name]).tolist()))
 
 
 def test_labels_stay_text_and_numbers_stay_numbers(tmp_path):
