@@ -55,7 +55,7 @@ def theirs(name, **options):
 
 def defaults():
     for name in ("nltcs", "mushrooms", "dna", "MNIST"):
-        score, taken = ours(name)
+        score, taken = ours(name, SEEDS[:1] if name == "MNIST" else SEEDS)
         yield name, f"{score:.2f}", f"{taken:.1f}", f"{theirs(name)[0]:.2f}"
 
 
@@ -100,7 +100,7 @@ def inverse():
 
 
 TABLES = {
-    "defaults": (defaults, ["Data", "Ours, worst of 3 seeds", "Longest, s", "scikit-learn's defaults"]),
+    "defaults": (defaults, ["Data", "Ours, worst of 3 seeds (MNIST: 1)", "Longest, s", "scikit-learn's defaults"]),
     "update": (update, ["scikit-learn's input", "Ours, ms an update", "scikit-learn, ms", "Ratio"]),
     "tuned": (tuned, ["Data", "scikit-learn, tuned", "s", "Ours, worst of 3 seeds", "updates", "s", "Ratio"]),
     "inverse": (inverse, ["10,000 samples of", "s", "Moments' gap in sampling errors, rms", "Worst"]),

@@ -56,6 +56,7 @@ def fit(
     restarts: Annotated[int | None, Option(help="Starts to train from; the best is kept.")] = None,
     learning_rate: Annotated[float | None, Option(help="The first step size.")] = None,
     optimizer: Annotated[str | None, Option(help="auto (the default), adam, momentum or lbfgs.")] = None,
+    centered: Annotated[bool, Option(help="Measure each unit from its mean in the gradient.")] = True,
     l1: Annotated[float | None, Option(help="L1 penalty on the weights.")] = None,
     l2: Annotated[float | None, Option(help="L2 penalty; by default chosen on held-out rows.")] = None,
     validation: Annotated[str | None, Option(help="A data file to stop early on.")] = None,
@@ -80,6 +81,7 @@ def fit(
     rows = reading.read(data, seed)
     options = run.keywords(
         n_hidden=layers[0] if layers and len(layers) == 1 and model.lower() != "dbn" else layers,
+        centered=centered,
         validation=_second_set(reading, data, validation, validation_array, seed),
         **given(method=method, k=k, updates=updates, batch_size=batch_size, learning_rate=learning_rate),
         **given(chains=chains, restarts=restarts, optimizer=optimizer, l1=l1, l2=l2, checkpoint=checkpoint),

@@ -72,8 +72,8 @@ def fit(
     The objective is the mean log-likelihood minus l1 Σ|w| + l2 Σw² / 2, over the couplings w in units of kT. If neither
     is given, l2 is chosen on held-out rows where the data are scarce, and is 0 or nearly so where they are plentiful
     or are a list of patterns to learn: up to 8 rows, equal repeats, or a symmetric set such as bars and stripes.
-    With `validation` rows, the model that scores best on
-    them is kept, and training stops once it overfits. Whole `sample_weight`s count as repeats of their rows.
+    With `validation` rows, the model that scores best on them is kept, and training stops once it overfits. Whole
+    `sample_weight`s count as repeats of their rows.
 
     `history` holds the training curves along `update`, and the report: `method_used`, `l1`, `l2`, `best_update`,
     `moment_gap` (the largest difference between a mean or mean product of the data and the model's), `converged`

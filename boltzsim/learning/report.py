@@ -44,7 +44,7 @@ def measure_gaps(
     settings = replace(settings, method="tempering" if settings.method == "tempering" else chain_method(machine))
     descent = Descent(machine, data.means, settings, workers)
     gradient = sampled_gradient(descent, data, settings, rng, workers)
-    length = int(np.clip(min(settings.updates / 20, 1e8 / machine.weights.size), 10, 1000))
+    length = int(np.clip(min(settings.updates / 20, 1e8 / machine.weights.size), 100, 1000))
     thirds = [Moments(np.zeros_like(machine.weights), np.zeros_like(machine.biases))] * 3
     for done in range(3 * length):
         gradient.measure(done)
@@ -82,12 +82,14 @@ def report_on(
 ) -> Report:
     data, machine, update = task.data, run.machine, int(run.kept[UPDATE])
     gaps, noise = measure_gaps(machine, data, settings, rng, workers)
-    slopes, tolerance = gaps, _EXACT_TOLERANCE + noise
+    # Chains that are still drifting must not excuse a gap of any size.
+    allowance = min(noise, 2 * _SAMPLED_TOLERANCE)
+    slopes, tolerance = gaps, _EXACT_TOLERANCE + allowance
     if settings.method == "pseudolikelihood":
         slopes, tolerance = objectives.pseudo_likelihood(data)(machine)[1], _EXACT_TOLERANCE
     elif settings.method in SAMPLED_METHODS:
         # Two standard errors of the data's own least certain moment.
-        tolerance = max(_SAMPLED_TOLERANCE, data.size**-0.5) + noise
+        tolerance = max(_SAMPLED_TOLERANCE, data.size**-0.5) + allowance
     residual = _residual(slopes, machine, settings, data.constant_columns)
     converged, notes = residual <= tolerance, []
     if update < run.records[-1, UPDATE]:
@@ -95,7 +97,8 @@ def report_on(
     elif not converged:
         worse = run.kept[TRAIN] < run.records[0, TRAIN]
         notes.append(
-            f"the gradient is still {residual:.3g}, over {tolerance:.3g}; "
+            f"the gradient is still {residual:.3g}, over {tolerance:.3g}"
+            + (f", though the chains measure it only to ±{noise:.2g}; " if noise > allowance else "; ")
             + ("the likelihood fell, so try a smaller learning_rate" if worse else "try more updates")
             + (', a larger k or method="tempering"' if settings.method in ("cd", "pcd", "jumps") else "")
         )

@@ -10,7 +10,7 @@ from learning.twins import BARS_AND_STRIPES, PARITY, log_likelihoods
 
 import boltzsim as bs
 from boltzsim.checkpoints import Checkpoint
-from boltzsim.learning import descent, scoring, settings
+from boltzsim.learning import descent, report, scoring, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:units .* are never")
 
@@ -202,8 +202,15 @@ def test_a_seed_gives_the_same_bits_on_any_threads_and_after_an_interruption(
 def test_the_report_of_a_large_model_is_measured_by_chains(monkeypatch):
     options = {"n_hidden": 3, "method": "pcd", "updates": 4000, "l2": 0.01}
     exact = fit(bs.RBM, **options).history.moment_gap.item()
-    monkeypatch.setattr("boltzsim.learning.report._EXACT_SECONDS", 0)
+    monkeypatch.setattr(report, "_EXACT_SECONDS", 0)
     assert 0 < abs(fit(bs.RBM, **options).history.moment_gap - exact) < 0.005 < exact / 3
+
+
+def test_noisy_chains_do_not_excuse_a_large_gap(monkeypatch):
+    measure = report.measure_gaps
+    monkeypatch.setattr(report, "measure_gaps", lambda *arguments: (measure(*arguments)[0], 0.5))
+    history = fit(BM, method="pcd", updates=1, learning_rate=2, l2=0).history
+    assert not history.converged and "only to ±0.5" in history.reason.item()
 
 
 @pytest.mark.parametrize(
