@@ -136,7 +136,7 @@ def test_vanished_overlap_is_withheld_and_not_given_a_small_error(method, rounds
 def test_a_hopeless_kT_does_not_cost_an_easy_one_its_answer():
     model = bs.Ising.spin_glass((16, 16), seed=1, boundary="open")
     with pytest.warns(bs.WithheldWarning, match="1 of 2"):
-        found = bs.log_z(model, kT=[0.05, 5], method="ais", rounds=5, seed=1)
+        found = bs.log_z(model, kT=[0.05, 5], method="ais", rounds=8, seed=1)
     assert_right(found.sel(kT=5), bs.log_z(model, kT=5).log_z)
 
 

@@ -1,4 +1,4 @@
-"""Sampled values are compared within 5.5 of their errors: over the 2,000 comparisons, a false alarm once in 500 runs."""
+"""Sampled values are compared within 5.5 of their errors: over all comparisons, a false alarm once in 500 runs."""
 
 import naive
 import numpy as np
