@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -67,6 +67,13 @@ LONG_NAMES = {
 }
 
 Variables = Mapping[str, tuple[tuple[str, ...], Any]]
+
+
+class Fit(NamedTuple):
+    """A trained model and the record of its training."""
+
+    model: Any
+    history: xr.Dataset
 
 
 def build(

@@ -13,7 +13,9 @@ from boltzsim.samplers.spacing import Spacing
 
 # The effective sample size that the last round needs, and the one before it.
 _NEEDED_SHARE, _NEEDED_BEFORE = 0.3, 0.1
-_MOST_POOLED = 4
+
+# Earlier rounds count too, this many in all, if they were long enough to expect this effective sample size.
+_MOST_POOLED, _POOLED_SHARE = 4, 0.15
 _SEGMENTS = 32
 _MOST_STEPS = 2**24
 
@@ -129,8 +131,9 @@ class ByAnnealing(Method):
     def _pooled(self) -> Population:
         """The last rounds together. The latest alone says which were long enough, so none is picked for its luck."""
         latest = self._history[-1]
-        worst = latest.variance.max()
-        pooled = [past for past in self._history if past is latest or worst * latest.steps / past.steps < 1.5]
+        # The logarithm of the effective share falls about as 1 / steps.
+        enough = latest.steps * np.log(latest.population.effective_share().min() + 1e-9) / np.log(_POOLED_SHARE)
+        pooled = [past for past in self._history if past is latest or past.steps > enough]
         work = np.array([past.work for past in pooled])
         return Population.joined([past.population for past in pooled], work / work.sum())
 

@@ -43,7 +43,7 @@ class ByIntegration(OnLadders):
 
     def __init__(self, question: Question) -> None:
         self._intervals = _FIRST_INTERVALS
-        self._passed_before = np.zeros(len(question.stops), bool)
+        self._promising = np.zeros(len(question.stops), bool)
         spacing = Spacing.guess(question.system, question.stops[-1])
         super().__init__(question, _nodes(spacing, question.stops, self._intervals), 48)
 
@@ -101,7 +101,8 @@ class ByIntegration(OnLadders):
         correlation = 2 * len(self._counted) * np.minimum(slowest, 1) / _FEWEST_DRAWS_IN_EFFECT
         estimate.doubt = np.hypot(estimate.doubt, standard_error(estimate.log_z) * np.sqrt(correlation / 2))
         estimate.fail(slowest > 1, "the chains relax too slowly at some temperature")
-        unconfirmed, self._passed_before = ~self._passed_before | (len(self._counted) < 2), estimate.passed
-        estimate.fail(unconfirmed, "the last round is not confirmed by the one before")
+        estimate.fail(~self._promising | (len(self._counted) < 2), "the last round is not confirmed by the one before")
+        # Chains that do relax close in steadily, while stuck ones can pass a single round by luck.
+        self._promising = (abs(hot - cold) <= allowed) & (slowest < 1.5)
         # Frozen chains look the same however long they run, so the forecast grows quickly with the slowness.
         estimate.shortfall = np.maximum(1.5, slowest**3)

@@ -24,6 +24,9 @@ _FEWEST_UNITS_FOR_INTEGRATION = 2000
 # However poor its forecast, a method keeps this share of the time, since forecasts can be wrong.
 _LEAST_SHARE = 0.08
 
+# No method finishes in much less than this many times its first round.
+_FIRST_ROUNDS_TO_FINISH = 20
+
 # From an estimate to its error over the one wanted, at each temperature.
 Goal = Callable[[Estimate], np.ndarray]
 
@@ -50,7 +53,7 @@ class Attempt:
     def forecast(self, pending: np.ndarray) -> float:
         """The seconds that it would have taken in all by the time it reached the goal."""
         if self.estimate is None:
-            return 0.0
+            return _FIRST_ROUNDS_TO_FINISH * self.method.next_seconds
         precision = np.where(np.isfinite(self.excess), np.square(self.excess), 1)
         factor = np.where(self.estimate.passed, precision, np.minimum(precision, 30) + 2 * self.estimate.shortfall)
         return self.spent * float(factor[pending].max())

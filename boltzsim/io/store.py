@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import xarray as xr
@@ -11,14 +11,8 @@ from boltzsim.arguments import one_of
 from boltzsim.errors import InputError
 from boltzsim.io.groups import read_dataset, read_model, write_dataset, write_model
 from boltzsim.models import Model
+from boltzsim.results import Fit
 from boltzsim.storage import PathLike, create_hdf5, open_hdf5
-
-
-class Fit(NamedTuple):
-    """A trained model and the record of its training."""
-
-    model: Any
-    history: xr.Dataset
 
 
 def save(thing: Any, path: PathLike, model: Model | Mapping[str, Model] | None = None) -> None:

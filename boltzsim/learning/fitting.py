@@ -14,7 +14,6 @@ from boltzsim import results
 from boltzsim.arguments import one_temperature, whole_number
 from boltzsim.checkpoints import Checkpoint
 from boltzsim.errors import InputError
-from boltzsim.io.store import Fit
 from boltzsim.learning.machine import Machine
 from boltzsim.learning.observations import Observations, matching_rows, visible_labels, with_hidden_labels
 from boltzsim.learning.report import Report, infinite_couplings, report_on
@@ -25,6 +24,7 @@ from boltzsim.limits import require_memory
 from boltzsim.models import DBN, RBM, BoltzmannMachine
 from boltzsim.models.data import binary_rows
 from boltzsim.models.parameters import Labels
+from boltzsim.results import Fit
 from boltzsim.runtime import Workers, progress_bar, serial_blas
 from boltzsim.storage import PathLike
 

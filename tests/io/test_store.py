@@ -15,7 +15,7 @@ from killing import forked, kill_when, limit_file_size, needs_fork
 
 import boltzsim as bs
 from boltzsim import results
-from boltzsim.io.store import Fit
+from boltzsim.results import Fit
 
 RBM = bs.RBM([[1e-12, -2, 3], [4, 5, 1e300]], [1, 2, 3], [-1, -2], labels=["x10", "x2", "x1", "é/ü", ""])
 MODELS = {
