@@ -92,6 +92,8 @@ def test_spin_glass(tmp_path):
     np.testing.assert_allclose(found.q2, (exact.correlation**2).mean(["unit", "other_unit"]), atol=0.08)
     np.testing.assert_allclose(result.density.mean("q"), 1)
     assert (errors_off(result.imbalance, 0, "realization") < 5).all()
+    # A new process knows the function again, whatever its addresses and hashes.
+    xr.testing.assert_identical(run("spin_glass", tmp_path)[0], result)
 
 
 def test_estimators(tmp_path):
