@@ -80,43 +80,21 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         _sync(target.parent, os.O_RDONLY)
 
 
-class _PatientFile(io.FileIO):
-    """Holds back a failed write until HDF5 has let go of the file, since HDF5 can crash while unwinding from one."""
-
-    failure: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        rest = memoryview(data).cast("B")
-        size = len(rest)
-        try:
-            while rest and not self.failure:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.failure = error
-        return size
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.failure = self.failure or error
-            return 0
-
-
 @contextmanager
 def create_hdf5(path: PathLike, content: str) -> Iterator["h5py.File"]:
     """Yields a new HDF5 file, stamped as holding `content`, that replaces `path` once it is whole."""
     import h5py
 
-    with atomic_path(path) as temporary, _PatientFile(temporary, "x+") as stream:
+    # It is built in memory, since HDF5 can crash on a write that fails, or on reading back one that was dropped.
+    with atomic_path(path) as temporary:
+        with h5py.File(image := io.BytesIO(), "w", track_order=True) as file:
+            yield file
+            file.attrs["boltzsim"] = json.dumps({"format": FORMAT_VERSION, "content": content, "version": __version__})
         try:
-            with h5py.File(stream, "w", track_order=True) as file:
-                yield file
-                stamp = {"format": FORMAT_VERSION, "content": content, "version": __version__}
-                file.attrs["boltzsim"] = json.dumps(stamp)
-        finally:
-            if stream.failure:
-                raise OSError(stream.failure.errno, stream.failure.strerror, os.fspath(path))
+            with temporary.open("xb") as stream, image.getbuffer() as whole:
+                stream.write(whole)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
 @contextmanager

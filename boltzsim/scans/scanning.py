@@ -86,9 +86,9 @@ def scan(
                             _log.warning("scan goes on, but %s failed with %s", task.key, outcome.message)
                         failures[task.key] = outcome
                     else:
+                        records[task.key] = outcome  # First, so that a Ctrl-C during the append still stores it.
                         if file:
                             file.append(outcome)
-                        records[task.key] = outcome
                     report(done / len(points), f"{done} of {len(points)} points, {len(failures)} failed")
                     pace.run_if_due(store)
         finally:
