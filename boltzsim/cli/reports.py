@@ -82,7 +82,8 @@ def _cell(record: Record, name: str, is_key: bool) -> str:
     if math.isnan(value):
         return "withheld" if record.get("status") == FAILED else "-"
     error = record.get("log_z_err" if name == "mean_log_likelihood" else f"{name}_err")
-    if error is not None:
+    # A bound may rest on draws, whose noise is part of `row_sem`.
+    if error is not None and (error or not record.get("is_bound") or name != "mean_log_likelihood"):
         return numbers.with_error(value, float(error))
     if name == "log_z_lower" and math.isfinite(value):
         return numbers.exact(value) if record.get("status") == EXACT else f"{math.floor(value * 100) / 100:.2f}"

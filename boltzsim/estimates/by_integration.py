@@ -11,7 +11,10 @@ from boltzsim.estimates.question import Question
 from boltzsim.estimates.replicates import GROUPS, Estimate, leave_one_out, standard_error
 from boltzsim.kernels.tempering import Record
 from boltzsim.samplers.ladders import Ladders
-from boltzsim.samplers.spacing import Spacing
+from boltzsim.samplers.spacing import Spacing, typical_beta
+
+# From this size on, a glass has so many frozen regions that the two starts cannot agree by luck.
+MANY_UNITS = 2000
 
 _FIRST_INTERVALS, _MOST_INTERVALS = 15, 127
 
@@ -82,7 +85,10 @@ class ByIntegration(OnLadders):
         return estimate, _nodes(spacing, question.stops, self._intervals) if respace else None
 
     def _check(self, estimate: Estimate, group_means: np.ndarray, variance: np.ndarray) -> None:
-        watched, rounding = self.watched, self.question.rounding
+        question, watched, rounding = self.question, self.watched, self.question.rounding
+        if len(question.system.free) < MANY_UNITS and len(question.modes.means) > 2:
+            frozen = question.stops > typical_beta(question.system)
+            estimate.fail(frozen, "two chains at each temperature cannot weigh the modes of a small, cold model")
         hot, cold = (_integral(self._betas, group_means[side::2].mean(axis=0), variance)[watched] for side in (0, 1))
         within = (
             _integral(self._betas, group_means, variance)[:, watched].reshape(-1, 2, len(watched)).var(axis=0, ddof=1)

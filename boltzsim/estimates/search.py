@@ -9,7 +9,7 @@ import numpy as np
 from boltzsim.arguments import one_of, whole_number
 from boltzsim.errors import InputError
 from boltzsim.estimates.by_annealing import ByAnnealing
-from boltzsim.estimates.by_integration import ByIntegration
+from boltzsim.estimates.by_integration import MANY_UNITS, ByIntegration
 from boltzsim.estimates.by_tempering import ByTempering
 from boltzsim.estimates.question import Method, Question
 from boltzsim.estimates.replicates import Estimate
@@ -18,8 +18,6 @@ from boltzsim.samplers.spacing import MOST_RUNGS, Spacing
 
 SAMPLED: dict[str, Any] = {kind.name: kind for kind in (ByAnnealing, ByTempering, ByIntegration)}
 METHODS = ("auto", "exact", "sampling", *SAMPLED)
-
-_FEWEST_UNITS_FOR_INTEGRATION = 2000
 
 # However poor its forecast, a method keeps this share of the time, since forecasts can be wrong.
 _LEAST_SHARE = 0.08
@@ -101,7 +99,7 @@ def suitable_methods(question: Question) -> list[str]:
     names = [] if question.probe and question.probe.across_chains else ["ais"]
     if Spacing.guess(system, question.stops[-1]).total < MOST_RUNGS / 2 or not names:
         names.append("tempering")
-    large = len(system.free) >= _FEWEST_UNITS_FOR_INTEGRATION and system.graph.nnz <= 32 * len(system.free)
+    large = len(system.free) >= MANY_UNITS and system.graph.nnz <= 32 * len(system.free)
     return names + ["integration"] * (large and "ais" in names)
 
 

@@ -89,35 +89,29 @@ def _field_from(spins_at: Any) -> Any:
 local_field, _packed_field = _field_from(lane_spins), _field_from(_packed_spins)
 
 
-@helper
-def _pack(spins: np.ndarray, packed: np.ndarray, start: int, stop: int) -> None:
-    for site in range(start, stop):
-        packed[site] = bitmask(load(spins, site * np.uint64(LANES), LANES) > 0)
-
-
 @implements(sweep, Sparse)
 def _sweep(kernel: Sparse, block: Block) -> None:
     n_sites = len(kernel.fields)
+    large = n_sites > _MOST_UNPACKED
     locals_ = array_at(block.scratch, 0, STRETCH * LANES, np.float32)
     packed = array_at(block.scratch, 4 * _BUFFER_WORDS, n_sites, np.uint16)
     for group in range(len(block.spins)):
         spins, stream = block.spins[group], open_stream(block.streams, group)
         gain, pull = lane_gains(block, group)
         energy = load(block.energy, group * LANES, LANES)
-        if n_sites > _MOST_UNPACKED:
-            _pack(spins, packed, np.uint64(0), np.uint64(n_sites))
+        for site in range(np.uint64(n_sites * large)):
+            packed[site] = bitmask(load(spins, site * np.uint64(LANES), LANES) > 0)
         for stretch in range(np.uint64(len(kernel.stretches) - 1)):
             start, stop = kernel.stretches[stretch], kernel.stretches[stretch + _ONE]
-            # Fields first and draws after: the CPU overlaps two short chains of work far better than one long one.
-            if n_sites > _MOST_UNPACKED:
-                for site in range(start, stop):
-                    store(locals_, (site - start) * np.uint64(LANES), _packed_field(kernel, packed, site))
-            else:
-                for site in range(start, stop):
-                    store(locals_, (site - start) * np.uint64(LANES), local_field(kernel, spins, site))
+            # In cache, fields first and draws after: the CPU overlaps short chains of work better than long ones.
+            for site in range(start, start if large else stop):
+                store(locals_, (site - start) * np.uint64(LANES), local_field(kernel, spins, site))
             change = splat(0.0, np.float32, LANES)
             for site in range(start, stop):
-                local = load(locals_, (site - start) * np.uint64(LANES), LANES)
+                if large:
+                    local = _packed_field(kernel, packed, site)
+                else:
+                    local = load(locals_, (site - start) * np.uint64(LANES), LANES)
                 odds = local * gain
                 if len(block.reference):
                     odds = fma(block.reference[site], pull, odds)
@@ -125,9 +119,9 @@ def _sweep(kernel: Sparse, block: Block) -> None:
                 new, at = heat_bath(odds, bits), site * np.uint64(LANES)
                 change = fma(lane_spins(spins, at) - new, local, change)
                 store(spins, at, convert(convert(new, np.int32), np.int8))
+                if large:
+                    packed[site] = bitmask(new > 0.0)
             energy += convert(change, np.float64)
-            if n_sites > _MOST_UNPACKED:
-                _pack(spins, packed, start, stop)
         store(block.energy, group * LANES, energy)
         close_stream(block.streams, group, stream)
 

@@ -98,6 +98,10 @@ def log_likelihood(
     }
     kept = ("log_z", "log_z_err", "log_z_lower", "method_used", "rounds", "status", "reason")
     variables |= {name: (z[name].dims, z[name].values) for name in kept}
+    if is_deep:
+        summed = z["status"].values == results.EXACT
+        variables["status"] = (("kT",), np.where(summed, results.CONVERGED, z["status"]))
+        variables["reason"] = (("kT",), np.where(summed, f"ln Z is exact; each row has {draws} draws", z["reason"]))
     settings = {"kT": kT, "method": method, "tol": tol, "time_limit": time_limit, "rounds": rounds}
     result = results.build("log_likelihood", variables, kT=kT, seed=seed, settings=settings)
     return result.assign_attrs(note=_BOUNDED[is_deep]) if is_bound else result
