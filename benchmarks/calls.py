@@ -121,7 +121,7 @@ COMMANDS = [
     "likelihood rbm.h5 rows.csv --kT 1",
     "compare rows.csv --kT 0.5:2:7 --seed 1",
     "show thermo.h5",
-    "plot thermo.h5",
+    "plot thermo.h5 --out thermo.png",
     "convert glass:300x300 model.txt --to ising",
 ]
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from boltzsim.kernels.chains import Block, advance
 from boltzsim.kernels.jit import kernel
+from boltzsim.kernels.lanes import align_stack
 
 
 @kernel
@@ -25,6 +26,7 @@ def anneal(
     `log_weight` has an entry for each replica in use. Where `slots` is not negative, the weights are copied to that
     row of `trace`, from column `first_chain`. `done` counts the sweeps that were made before.
     """
+    align_stack()
     for step in range(1, len(betas)):
         cooling, pulling = betas[step] - betas[step - 1], pulls[step] - pulls[step - 1]
         for replica in range(len(log_weight)):

@@ -28,6 +28,7 @@ from boltzsim.kernels.lanes import (
     bitmask,
     convert,
     fma,
+    from_bitmask,
     load,
     lookup,
     reinterpret,
@@ -140,15 +141,16 @@ def _whole_sweep(kernel: WholeBanded, block: Block) -> None:
                 site = (np.int64(group) + 1) * WIDE
                 local = _whole_local_fields(kernel, spins, group)
                 sizes = select(local < 0, 0 - local, local)
-                # The upper 16 random bits nearly always decide, so the lower are drawn only for a tie.
+                # The upper 16 random bits nearly always decide, so the lower are drawn only for a tie. Masks cross
+                # the branch as bytes or bits: without AVX-512, LLVM would carry each lane over by itself.
                 unlikely, tied, stream = _compare_bytes(thresholds, 16, sizes, stream)
-                if bitmask(tied):
+                new, ties = select((local < 0) ^ unlikely, splat(-1, np.int8, WIDE), 1), bitmask(tied)
+                if ties:
                     below, _, stream = _compare_bytes(thresholds, 0, sizes, stream)
-                    unlikely |= tied & below
-                down = (local < 0) ^ unlikely
+                    new = select(from_bitmask(ties & bitmask(below), WIDE), 0 - new, new)
                 old = load(spins, site, WIDE)
-                change += convert(select(down, local, 0) - select(old < 0, local, 0), np.int16)
-                store(spins, site, select(down, splat(-1, np.int8, WIDE), 1))
+                change += convert(select(new < 0, local, 0) - select(old < 0, local, 0), np.int16)
+                store(spins, site, new)
             block.energy[replica] += 2 * total(convert(change, np.int32))
             close_stream(block.streams, replica, stream)
 

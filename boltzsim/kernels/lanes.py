@@ -129,6 +129,18 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any, vec: Vec) ->
 
 
 @_intrinsic
+def align_stack(_: Any) -> Typed:
+    """Start the calling kernel's stack on a cache line. A spilled vector that straddles two can halve its speed."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        # llvmlite writes the alignment only beside some other attribute.
+        builder.function.attributes.add("nounwind")
+        builder.function.attributes.alignstack = _CACHE_LINE
+
+    return types.void(), emit
+
+
+@_intrinsic
 def load(_: Any, array: Any, start: Any, width: Any) -> Typed:
     """`width` elements of a C-ordered array, from the flat position `start`. Bounds are not checked."""
     vec = Vec(array.dtype, width.literal_value)

@@ -6,6 +6,7 @@ import numpy as np
 
 from boltzsim.kernels.chains import Block, advance, copy_state, sum_spins
 from boltzsim.kernels.jit import helper, kernel
+from boltzsim.kernels.lanes import align_stack
 
 
 class Rungs(NamedTuple):
@@ -118,6 +119,7 @@ def run_ladders(
     stop: int,
 ) -> None:
     """Make the sweeps numbered from `start` to `stop`. `sums` is int32 scratch for each replica."""
+    align_stack()
     draw = max(0, -((record.first_sweep - start) // record.thin))
     for done in range(start, stop):
         advance(kernel, block, done)
