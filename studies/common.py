@@ -94,6 +94,8 @@ def _process_pool():
         try:
             yield pool
         except BaseException:
+            # Before Python 3.12, a pool that loses its workers trips over its cancelled tasks, and says so at length.
+            threading.excepthook = lambda _: None
             for worker in multiprocessing.active_children():
                 worker.terminate()
             raise
