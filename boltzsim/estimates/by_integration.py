@@ -46,6 +46,7 @@ class ByIntegration(OnLadders):
 
     def __init__(self, question: Question) -> None:
         self._intervals = _FIRST_INTERVALS
+        self._coarser: Estimate | None = None
         self._promising = np.zeros(len(question.stops), bool)
         spacing = Spacing.guess(question.system, question.stops[-1])
         super().__init__(question, _nodes(spacing, question.stops, self._intervals), 48)
@@ -79,8 +80,14 @@ class ByIntegration(OnLadders):
         spacing = Spacing.measured(question.system, betas, np.sqrt(np.diff(betas) * abs(np.diff(energy[0]))))
         too_coarse = (quadrature > standard_error(fine) + question.rounding).any() and self._intervals < _MOST_INTERVALS
         if too_coarse and self.rounds >= 2:
+            self._coarser = estimate if estimate.passed.all() else None
             self._intervals = 2 * self._intervals + 1
             self._sweeps //= 3
+        elif (coarser := self._coarser) is not None:
+            # Finer nodes need two rounds before they can pass. Until then the answer stands, if they bear it out.
+            agrees = abs(estimate.log_z[0] - coarser.log_z[0]) < 3.5 * np.hypot(estimate.error, coarser.error)
+            if len(self._counted) <= 2 and agrees.all() and not estimate.passed.all():
+                estimate = coarser
         respace = too_coarse or self.rounds < 2
         return estimate, _nodes(spacing, question.stops, self._intervals) if respace else None
 

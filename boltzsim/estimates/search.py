@@ -138,7 +138,9 @@ def _next(attempts: list[Attempt], pending: np.ndarray, question: Question) -> A
     fitting = [a for a in attempts if seconds(a) < time_left or len(attempts) == 1 and a.estimate is None]
     spent = sum(attempt.spent for attempt in attempts)
     starved = [attempt for attempt in fitting if attempt.spent + seconds(attempt) < _LEAST_SHARE * spent]
-    return min(starved or fitting, key=lambda a: (a.forecast(pending), seconds(a)), default=None)
+    # Far from the goal, the forecast of a method that still fails is too hopeful to outbid one that passes.
+    passing = [a for a in fitting if a.estimate is not None and a.estimate.passed[pending].all()]
+    return min(starved or passing or fitting, key=lambda a: (a.forecast(pending), seconds(a)), default=None)
 
 
 def _best(attempts: list[Attempt], stop: int) -> Answer:

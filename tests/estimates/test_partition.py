@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 import boltzsim as bs
 from benchmarks import calibration, zoo
+from boltzsim.estimates import by_integration
 from boltzsim.estimates.cover import Cover, Repair
 from boltzsim.estimates.modes import hunt
+from boltzsim.estimates.question import Question
 from boltzsim.runtime import Deadline, Workers
 from boltzsim.samplers.system import System
 
@@ -58,6 +60,20 @@ def test_public_files_get_their_known_answers(data, name, method, truth):
     found = bs.log_z(bs.read_model(data / name), kT=1, method=method, time_limit=300, seed=1)
     assert_right(found, truth)
     assert found.status == "converged"
+
+
+def test_an_integral_keeps_its_answer_while_it_moves_to_finer_nodes(monkeypatch):
+    monkeypatch.setattr(by_integration, "_FIRST_INTERVALS", 2)
+    monkeypatch.setattr(by_integration, "_MOST_INTERVALS", 2)
+    system = System.of(bs.Ising.lattice((12, 12)))
+    question = Question(system, system.betas(np.array(2.0)), 1, Workers(1), Deadline(), np.empty((0, 144), np.int8))
+    method = by_integration.ByIntegration(question)
+    for _ in range(10):
+        method.run_round()
+    monkeypatch.setattr(by_integration, "_MOST_INTERVALS", 5)
+    estimates = [method.run_round() for _ in range(5)]
+    assert all(estimate.passed.all() for estimate in estimates)
+    assert estimates[1] is estimates[0] and estimates[-1].error < estimates[0].error / 2
 
 
 def test_a_large_critical_lattice_is_integrated_with_cluster_moves():
