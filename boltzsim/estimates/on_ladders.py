@@ -81,7 +81,7 @@ class OnLadders(Method):
             first = self.n_ladders * (batch * stretches // batches)
             self._take(ladders, record, current, slice(first, first + self.n_ladders))
             if current.tally:
-                current.tally.add(question.system, record, weights, (batch + 0.5) / batches)
+                current.tally.add(record, weights, (batch + 0.5) / batches)
 
         self._counted.append(current)
         self._swept += current.sweeps

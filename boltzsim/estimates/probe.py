@@ -14,7 +14,6 @@ from boltzsim.runtime import generator, serial_blas
 from boltzsim.samplers.chains import independent_spins
 from boltzsim.samplers.ladders import Ladders
 from boltzsim.samplers.observers import Observables, Observer, first_batch_size
-from boltzsim.samplers.system import System
 
 _BATCH_BYTES = 2**25
 _TRIAL_CHAINS = 8
@@ -90,13 +89,13 @@ class Tally:
         self.counts: Sums = {}
         self.draws = np.zeros(2)
 
-    def add(self, system: System, record: Record, weights: np.ndarray, progress: float) -> None:
+    def add(self, record: Record, weights: np.ndarray, progress: float) -> None:
         """Take in a batch of chains with `weights` of shape (kT, chain), made at `progress` (0 to 1) of the run."""
         shape = (*weights.shape, -1)
         energy = record.energy[np.searchsorted(record.rungs, record.watched)].reshape(shape)
         self._add_all({"energy": energy, "energy2": energy * energy}.items(), weights, progress)
         self.add_magnetization(record.magnetization.reshape(shape), weights, progress)
-        self.add_states(record.state.reshape(*shape, system.n_units), weights, progress)
+        self.add_states(record.state.reshape(*shape, self._probe.model.n_units), weights, progress)
 
     def add_magnetization(self, m: np.ndarray, weights: np.ndarray, progress: float) -> None:
         squared = m * m

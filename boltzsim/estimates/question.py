@@ -93,7 +93,7 @@ class Question:
         for _ in range(batches):
             record = ladders.record([0], draws, thin, magnetization=True, states=states)
             ladders.run(draws * thin, record, self.deadline.check)
-            tally.add(self.system, record, weights, 0)
+            tally.add(record, weights, 0)
         return Tally.means([tally])
 
 

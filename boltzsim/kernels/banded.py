@@ -18,6 +18,7 @@ from boltzsim.kernels.chains import (
     refresh,
     row_dot,
     row_odds,
+    set_spins,
     spins_at,
     sweep,
 )
@@ -109,8 +110,7 @@ def _sweep(kernel: Banded, block: Block) -> None:
                 local = _local_fields(kernel, spins, group)
                 bits, stream = draw_64(stream)
                 new = heat_bath(row_odds(block, replica, site, local), bits)
-                change = fma(convert(load(spins, site, WIDE), np.float32) - new, local, change)
-                store(spins, site, convert(convert(new, np.int32), np.int8))
+                change = set_spins(spins, site, new, local, change)
             block.energy[replica] += total(convert(change, np.float64))
             close_stream(block.streams, replica, stream)
 

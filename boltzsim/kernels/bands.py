@@ -5,15 +5,10 @@ from typing import Any
 import numpy as np
 
 from boltzsim.kernels.banded import BANDS_AT_ONCE, Banded, WholeBanded
-from boltzsim.kernels.chains import (
-    WIDE,
-    Layout,
-)
+from boltzsim.kernels.chains import WIDE, Layout
 from boltzsim.kernels.colouring import sites_by_colour
 from boltzsim.kernels.jit import kernel
-from boltzsim.kernels.lanes import (
-    aligned,
-)
+from boltzsim.kernels.lanes import aligned
 
 _MOST_BANDS = 12 * WIDE
 

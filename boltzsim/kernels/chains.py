@@ -14,7 +14,19 @@ from numba.extending import overload
 
 from boltzsim.kernels.bits import spins_up
 from boltzsim.kernels.jit import OPTIONS, helper, kernel
-from boltzsim.kernels.lanes import LANES, array_at, convert, fma, from_bitmask, load, select, splat, store, total
+from boltzsim.kernels.lanes import (
+    LANES,
+    array_at,
+    convert,
+    fma,
+    from_bitmask,
+    load,
+    load_beside,
+    select,
+    splat,
+    store,
+    total,
+)
 from boltzsim.kernels.randomness import GAIN
 
 # Sites that a kernel with one replica to a row handles at once.
@@ -100,11 +112,27 @@ def lane_gains(block: Block, group: int) -> Any:
 
 @helper
 def row_odds(block: Block, replica: int, site: int, local: Any) -> Any:
-    """The log2 odds of WIDE sites of one replica, given their local fields."""
+    """The log2 odds of consecutive sites of one replica, given their local fields."""
     odds = local * gain_of(block, replica)
     if len(block.reference):
-        odds = fma(load(block.reference, site, WIDE), block.pull[replica] * GAIN, odds)
+        odds = fma(load_beside(block.reference, site, local), block.pull[replica] * GAIN, odds)
     return odds
+
+
+@helper
+def row_barriers(block: Block, replica: int, site: int, noise: Any) -> Any:
+    """The local fields above which consecutive sites of one replica become +1, given their logistic noise."""
+    if len(block.reference):
+        noise = fma(load_beside(block.reference, site, noise), -GAIN * block.pull[replica], noise)
+    return noise * (np.float32(1) / gain_of(block, replica))
+
+
+@helper
+def set_spins(spins: np.ndarray, at: int, new: Any, local: Any, change: Any) -> Any:
+    """Store float32 spins that feel these local fields. Gives `change` plus the energy that this adds in each lane."""
+    change = fma(convert(load_beside(spins, at, new), np.float32) - new, local, change)
+    store(spins, at, convert(convert(new, np.int32), np.int8))
+    return change
 
 
 @helper

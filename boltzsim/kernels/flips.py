@@ -13,9 +13,9 @@ from boltzsim.kernels.chains import (
     WIDE,
     Block,
     Layout,
-    gain_of,
     implements,
     refresh,
+    row_barriers,
     row_dot,
     row_odds,
     spins_at,
@@ -33,7 +33,7 @@ from boltzsim.kernels.lanes import (
     splat,
     store,
 )
-from boltzsim.kernels.randomness import GAIN, close_stream, draw_64, heat_bath, logistic_noise, open_stream
+from boltzsim.kernels.randomness import close_stream, draw_64, heat_bath, logistic_noise, open_stream
 
 TILE = 2 * WIDE
 
@@ -184,10 +184,7 @@ def _redraw_in_turn(layer: Layer, block: Block, replica: int, unit: int) -> None
     """For WIDE units that are: with their noise drawn ahead, one comparison finds the next that flips."""
     bits, stream = draw_64(open_stream(block.streams, replica))
     close_stream(block.streams, replica, stream)
-    noise = logistic_noise(bits)
-    if len(block.reference):
-        noise = fma(load(block.reference, unit, WIDE), -GAIN * block.pull[replica], noise)
-    barrier = noise * (np.float32(1) / gain_of(block, replica))
+    barrier = row_barriers(block, replica, unit, logistic_noise(bits))
     local = load(block.inputs[replica], unit, WIDE)
     rows = (unit // TILE * layer.size + unit) * TILE + unit % TILE
     before, ahead, flipped = bitmask(spins_at(block, replica, unit) > 0), _real_units(layer, unit), np.uint64(0)

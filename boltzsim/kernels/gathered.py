@@ -8,11 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boltzsim.kernels.bits import spins_up
-from boltzsim.kernels.chains import STRETCH, WIDE, Block, Layout, gain_of, implements, refresh, sweep
+from boltzsim.kernels.chains import (
+    STRETCH,
+    WIDE,
+    Block,
+    Layout,
+    implements,
+    refresh,
+    row_odds,
+    set_spins,
+    sweep,
+)
 from boltzsim.kernels.colouring import sites_by_colour
 from boltzsim.kernels.jit import helper
-from boltzsim.kernels.lanes import LANES, aligned_zeros, convert, fma, from_bitmask, load, select, splat, store, total
-from boltzsim.kernels.randomness import GAIN, close_stream, draw, heat_bath, open_stream
+from boltzsim.kernels.lanes import LANES, aligned_zeros, convert, from_bitmask, load, select, splat, total
+from boltzsim.kernels.randomness import close_stream, draw, heat_bath, open_stream
 
 
 class Gathered(NamedTuple):
@@ -69,16 +79,12 @@ def _sweep(kernel: Gathered, block: Block) -> None:
     for tile in range(1, groups, STRETCH):
         for replica in range(len(block.spins)):
             spins, stream = block.spins[replica], open_stream(block.streams, replica)
-            gain, change = gain_of(block, replica), splat(0.0, np.float32, LANES)
+            change = splat(0.0, np.float32, LANES)
             for group in range(tile, min(tile + STRETCH, groups)):
                 local, site = _local_fields(kernel, spins, group), group * LANES
-                odds = local * gain
-                if len(block.reference):
-                    odds = fma(load(block.reference, site, LANES), block.pull[replica] * GAIN, odds)
                 bits, stream = draw(stream)
-                new = heat_bath(odds, bits)
-                change = fma(convert(load(spins, site, LANES), np.float32) - new, local, change)
-                store(spins, site, convert(convert(new, np.int32), np.int8))
+                new = heat_bath(row_odds(block, replica, site, local), bits)
+                change = set_spins(spins, site, new, local, change)
             block.energy[replica] += total(convert(change, np.float64))
             close_stream(block.streams, replica, stream)
 

@@ -148,6 +148,13 @@ def load(_: Any, array: Any, start: Any, width: Any) -> Typed:
 
 
 @_intrinsic
+def load_beside(_: Any, array: Any, start: Any, other: Any) -> Typed:
+    """The same, with as many elements as the vector `other` has."""
+    vec = Vec(array.dtype, other.width)
+    return vec(array, start, other), lambda c, b, sig, args: b.load(_pointer(c, b, sig, args, vec), align=1)
+
+
+@_intrinsic
 def store(_: Any, array: Any, start: Any, value: Any) -> Typed:
     if value.scalar != array.dtype:
         raise TypeError(f"cannot store {value} in {array}")

@@ -60,13 +60,19 @@ def draw(stream: Any) -> Any:
 
 
 @helper
-def draw_64(stream: Any) -> Any:
-    """Four draws side by side."""
+def draw_32(stream: Any) -> Any:
+    """Two draws side by side."""
     first, stream = draw(stream)
     second, stream = draw(stream)
-    third, stream = draw(stream)
-    fourth, stream = draw(stream)
-    return join(join(first, second), join(third, fourth)), stream
+    return join(first, second), stream
+
+
+@helper
+def draw_64(stream: Any) -> Any:
+    """Four draws side by side."""
+    first, stream = draw_32(stream)
+    second, stream = draw_32(stream)
+    return join(first, second), stream
 
 
 @helper

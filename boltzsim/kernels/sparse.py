@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boltzsim.kernels.chains import STRETCH, Block, Layout, implements, lane_gains, refresh, sweep
+from boltzsim.kernels.chains import STRETCH, Block, Layout, implements, lane_gains, refresh, set_spins, sweep
 from boltzsim.kernels.jit import helper, kernel
 from boltzsim.kernels.lanes import LANES, array_at, bitmask, convert, fma, from_bitmask, load, select, splat, store
 from boltzsim.kernels.randomness import close_stream, draw, heat_bath, open_stream
@@ -116,9 +116,8 @@ def _sweep(kernel: Sparse, block: Block) -> None:
                 if len(block.reference):
                     odds = fma(block.reference[site], pull, odds)
                 bits, stream = draw(stream)
-                new, at = heat_bath(odds, bits), site * np.uint64(LANES)
-                change = fma(lane_spins(spins, at) - new, local, change)
-                store(spins, at, convert(convert(new, np.int32), np.int8))
+                new = heat_bath(odds, bits)
+                change = set_spins(spins, site * np.uint64(LANES), new, local, change)
                 if large:
                     packed[site] = bitmask(new > 0.0)
             energy += convert(change, np.float64)

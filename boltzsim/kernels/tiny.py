@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boltzsim.kernels.chains import WIDE, Block, Layout, gain_of, implements, refresh, sweep
+from boltzsim.kernels.chains import WIDE, Block, Layout, implements, refresh, row_barriers, sweep
 from boltzsim.kernels.jit import helper
 from boltzsim.kernels.lanes import (
     LANES,
@@ -16,16 +16,14 @@ from boltzsim.kernels.lanes import (
     array_at,
     bitmask,
     convert,
-    fma,
     from_bitmask,
-    join,
     load,
     select,
     splat,
     store,
     total,
 )
-from boltzsim.kernels.randomness import GAIN, close_stream, draw, logistic_noise, open_stream
+from boltzsim.kernels.randomness import close_stream, draw, draw_32, logistic_noise, open_stream
 
 MOST_TINY_UNITS = 2 * LANES
 
@@ -78,15 +76,8 @@ def tiny_layout(couplings: np.ndarray, fields: np.ndarray) -> Layout:
     return Layout(arrays, sites, WIDE, constants=width, lanes=1, block_size=LANES, keeps_inputs=True)
 
 
-@helper
-def _draw_twice(stream: Any) -> Any:
-    first, stream = draw(stream)
-    second, stream = draw(stream)
-    return join(first, second), stream
-
-
 def _implement(kind: type, parts: int, bits: int, width: int) -> None:
-    draw_bits, part_mask = draw if width == LANES else _draw_twice, np.uint64(2**bits - 1 if parts > 1 else 2**64 - 1)
+    draw_bits, part_mask = draw if width == LANES else draw_32, np.uint64(2**bits - 1 if parts > 1 else 2**64 - 1)
 
     @helper
     def local_fields(kernel: OneTable, word: Any) -> Any:
@@ -113,10 +104,7 @@ def _implement(kind: type, parts: int, bits: int, width: int) -> None:
     @implements(sweep, kind)
     def _sweep(kernel: OneTable, block: Block) -> None:
         for replica in range(len(block.spins)):
-            noise = load(block.inputs, replica * WIDE, width)
-            if len(block.reference):
-                noise = fma(load(block.reference, 0, width), -GAIN * block.pull[replica], noise)
-            barrier = noise * (np.float32(1) / gain_of(block, np.uint64(replica)))
+            barrier = row_barriers(block, np.uint64(replica), 0, load(block.inputs, replica * WIDE, width))
             word = np.uint64(array_at(block.inputs, replica * WIDE + width, 1, np.uint32)[0])
             for index in range(np.uint64(len(kernel.colours))):
                 colour = kernel.colours[index]
