@@ -8,7 +8,7 @@ import pandas as pd
 import boltzsim as bs
 from benchmarks.harness import print_machine, print_table
 from benchmarks.zoo import specimen
-from boltzsim.runtime import clock
+from boltzsim.core.clock import clock
 
 METHODS = ("ais", "tempering", "integration", "sampling")
 

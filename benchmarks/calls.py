@@ -15,7 +15,7 @@ import numpy as np
 
 import boltzsim as bs
 from benchmarks.harness import chosen, print_table, seconds
-from boltzsim.runtime import clock
+from boltzsim.core.clock import clock
 
 
 def glass(*shape):

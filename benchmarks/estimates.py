@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 import boltzsim as bs
 from benchmarks.harness import chosen, data_file, print_table
-from boltzsim.runtime import clock
+from boltzsim.core.clock import clock
 
 CRITICAL_2D, CRITICAL_3D = 2 / np.log(1 + np.sqrt(2)), 4.511523
 

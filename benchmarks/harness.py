@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from boltzsim.runtime import resolve_threads
+from boltzsim.core.threads import resolve_threads
 
 CORES = resolve_threads(None)
 

@@ -5,7 +5,7 @@ import numpy as np
 import boltzsim as bs
 from benchmarks.harness import chosen, per_second, print_table
 from benchmarks.sampling import CRITICAL, gibbs_rate, mnist, random_graph
-from boltzsim.runtime import Workers
+from boltzsim.core.threads import Workers
 from boltzsim.samplers.ladders import Ladders
 from boltzsim.samplers.system import System
 

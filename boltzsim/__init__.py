@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from boltzsim._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from boltzsim.errors import InputError as InputError
-    from boltzsim.errors import WithheldWarning as WithheldWarning
+    from boltzsim.core.errors import InputError as InputError
+    from boltzsim.core.errors import WithheldWarning as WithheldWarning
     from boltzsim.estimates.ground import ground_state as ground_state
     from boltzsim.estimates.partition import log_z as log_z
     from boltzsim.estimates.recall import recall as recall
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line starts without numba, xarray or matplotlib.
 _EXPORTS = {
-    "errors": ["InputError", "WithheldWarning"],
+    "core.errors": ["InputError", "WithheldWarning"],
     "estimates.ground": ["ground_state"],
     "estimates.partition": ["log_z"],
     "estimates.recall": ["recall"],

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from boltzsim._version import __version__
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
+from boltzsim.core.seeds import resolve_seed
+from boltzsim.core.storage import PathLike, check_writable, create_hdf5, open_hdf5, remove_leftovers
 from boltzsim.fingerprints import differences, fingerprint
-from boltzsim.runtime import resolve_seed
-from boltzsim.storage import PathLike, check_writable, create_hdf5, open_hdf5, remove_leftovers
 
 SECONDS_BETWEEN_SAVES = 5.0
 WORK_PER_SAVE = 20  # Slow saves are spaced out, so that they take a twentieth of the time at most.

@@ -12,9 +12,9 @@ from killing import kill_when, needs_fork
 import boltzsim as bs
 from boltzsim import checkpoints
 from boltzsim.checkpoints import Checkpoint
+from boltzsim.core.storage import atomic_path
 from boltzsim.fingerprints import fingerprint
 from boltzsim.samplers.chains import Chains
-from boltzsim.storage import atomic_path
 
 GLASS = bs.Ising.spin_glass((6, 6), seed=1)
 

@@ -4,8 +4,7 @@ from pathlib import Path
 import boltzsim
 
 LAYERS = [
-    "_version errors arguments limits runtime",
-    "results storage",
+    "_version core",
     *("models", "fingerprints checkpoints", "kernels", "samplers", "exact", "estimates", "learning", "io"),
     "scans plots interop cli __init__ __main__",
 ]

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import boltzsim as bs
-from boltzsim import results
+from boltzsim.core import results
 
 LATTICE = bs.Ising.lattice((4, 4))
 RNG = np.random.default_rng(0)

@@ -12,7 +12,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import boltzsim as bs
-from boltzsim.runtime import serial_blas
+from boltzsim.core.threads import serial_blas
 
 FINGERPRINT = "bs.gibbs(bs.Ising.spin_glass((5, 5), seed=1), kT=2, chains=64, draws=2000, seed=7).energy.sum().item()"
 

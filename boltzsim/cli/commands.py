@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from boltzsim.errors import InputError, MissingExtra, WithheldWarning
+from boltzsim.core.errors import InputError, MissingExtra, WithheldWarning
 
 FAILURE, BAD_INPUT, WITHHELD = 1, 2, 3
 

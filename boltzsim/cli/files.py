@@ -11,8 +11,8 @@ import boltzsim as bs
 from boltzsim.cli import values
 from boltzsim.cli.commands import given, note, printable
 from boltzsim.cli.options import AsJson, ModelName, ModelOptions, check_output, is_csv
-from boltzsim.errors import InputError
-from boltzsim.storage import as_path, atomic_path, open_hdf5
+from boltzsim.core.errors import InputError
+from boltzsim.core.storage import as_path, atomic_path, open_hdf5
 
 
 def _stored(source: str, reading: ModelOptions) -> tuple[dict[str, Any], Any]:

@@ -23,7 +23,7 @@ from boltzsim.cli.options import (
     Tolerance,
     is_csv,
 )
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 
 _CLASSES = {"rbm": "RBM", "bm": "BoltzmannMachine", "boltzmannmachine": "BoltzmannMachine", "dbn": "DBN"}
 
@@ -114,7 +114,7 @@ def likelihood(
 
 def _split(rows: Any, fraction: float, seed: int) -> tuple[Any, Any]:
     """Training and test rows. The test rows are drawn at random, since files are often sorted."""
-    from boltzsim.runtime import generator
+    from boltzsim.core.seeds import generator
 
     if not 0 < fraction < 1 or not 2 <= round(fraction * len(rows)) <= len(rows) - 2:
         raise InputError(f"--test-fraction {fraction:g} of {len(rows)} rows must leave at least 2 on each side")
@@ -159,7 +159,7 @@ def _check_comparison(train: Any, held_out: Any, options: dict[str, Any]) -> Non
     """What `compare` would refuse, found before the training and not after it."""
     import numpy as np
 
-    from boltzsim.arguments import positive_number
+    from boltzsim.core.arguments import positive_number
     from boltzsim.estimates.search import Plan
 
     Plan.checked(options.get("method", "auto"), None, np.ones(1))

@@ -10,8 +10,8 @@ from typer import Argument, Exit, Option
 import boltzsim as bs
 from boltzsim.cli import values
 from boltzsim.cli.commands import WITHHELD, given, note
-from boltzsim.errors import InputError
-from boltzsim.storage import as_path, check_writable
+from boltzsim.core.errors import InputError
+from boltzsim.core.storage import as_path, check_writable
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".nc", "")
 
@@ -100,7 +100,7 @@ class RunOptions:
 
     def start(self, *inputs: str | None) -> int:
         """Check the output, and settle the seed. Commands call this first, with the files that they read."""
-        from boltzsim.runtime import resolve_seed
+        from boltzsim.core.seeds import resolve_seed
 
         if self.out is not None:
             if not is_csv(self.out) and Path(self.out).suffix.lower() not in HDF5_SUFFIXES:

@@ -17,7 +17,7 @@ from boltzsim.cli.options import (
     TimeLimit,
     Tolerance,
 )
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 
 
 def logz(

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 import boltzsim as bs
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 
 _MAX_TEMPERATURES = 100_000
 _LATTICE = {"coupling": float, "field": float, "boundary": str, "kind": str}
@@ -34,7 +34,7 @@ def temperatures(text: str) -> float | list[float]:
             f"--kT must be a number, a list such as 1,2,3, or START:STOP:COUNT with a count from 2 to "
             f"{_MAX_TEMPERATURES:,}, such as 1:4:31; not {text!r}"
         ) from None
-    from boltzsim import arguments
+    from boltzsim.core import arguments
 
     arguments.temperatures(values)
     return values if re.search("[,:]", text) else values[0]

@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from boltzsim import exact
-from boltzsim.arguments import real_array
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import real_array
+from boltzsim.core.clock import Deadline, OutOfTime
+from boltzsim.core.errors import InputError
+from boltzsim.core.progress import progress_bar
+from boltzsim.core.results import CONVERGED, EXACT, FAILED, IMPRECISE
+from boltzsim.core.threads import Workers
 from boltzsim.estimates.probe import Probe
 from boltzsim.estimates.question import Question
 from boltzsim.estimates.search import Answer, Plan
 from boltzsim.models import EnergyModel, Hopfield
 from boltzsim.models.parameters import checked_states
-from boltzsim.results import CONVERGED, EXACT, FAILED, IMPRECISE
-from boltzsim.runtime import Deadline, OutOfTime, Workers, progress_bar
 from boltzsim.samplers.system import System
 
 T = TypeVar("T")

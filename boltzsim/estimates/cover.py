@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boltzsim.core.threads import serial_blas
 from boltzsim.estimates.population import Population
 from boltzsim.estimates.question import Question
 from boltzsim.estimates.replicates import GROUPS, Estimate, standard_error
-from boltzsim.runtime import serial_blas
 from boltzsim.samplers.annealing import Annealer, reference_log_z
 from boltzsim.samplers.chains import Chains, fading_pull
 from boltzsim.samplers.spacing import Spacing

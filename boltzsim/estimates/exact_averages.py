@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from boltzsim.core.seeds import generator
+from boltzsim.core.threads import serial_blas
 from boltzsim.estimates.asking import Asking
 from boltzsim.estimates.probe import Probe, Tally
 from boltzsim.estimates.quantities import Quantities, state_quantities, state_values, unknown
 from boltzsim.estimates.replicates import GROUPS, Sums
 from boltzsim.exact import Solver
-from boltzsim.runtime import generator, serial_blas
 
 # Up to this many units, the user's functions are applied to every state.
 _MOST_LISTED_UNITS = 20

@@ -7,12 +7,16 @@ from functools import cached_property, reduce
 import numpy as np
 import xarray as xr
 
-from boltzsim import exact, results
-from boltzsim.arguments import one_of, real_number, whole_number
-from boltzsim.errors import InputError
+from boltzsim import exact
+from boltzsim.core import results
+from boltzsim.core.arguments import one_of, real_number, whole_number
+from boltzsim.core.clock import Deadline, OutOfTime
+from boltzsim.core.errors import InputError
+from boltzsim.core.progress import progress_bar
+from boltzsim.core.seeds import generator, resolve_seed
+from boltzsim.core.threads import Workers
 from boltzsim.estimates.cooling import Cooling, Found
 from boltzsim.models import EnergyModel, require_energy_model
-from boltzsim.runtime import Deadline, OutOfTime, Workers, generator, progress_bar, resolve_seed
 
 _RUNS_PER_ROUND = 2
 # The first round gets about this many CPU cycles, within these numbers of sweeps.

@@ -6,13 +6,13 @@ from itertools import count
 
 import numpy as np
 
+from boltzsim.core.threads import serial_blas
 from boltzsim.estimates.by_annealing import ByAnnealing
 from boltzsim.estimates.by_tempering import ByTempering
 from boltzsim.estimates.cover import Cover
 from boltzsim.estimates.population import Population, pack
 from boltzsim.estimates.question import Method, Question
 from boltzsim.estimates.replicates import GROUPS
-from boltzsim.runtime import serial_blas
 from boltzsim.samplers.chains import independent_spins
 from boltzsim.samplers.diagnostics import Summary
 from boltzsim.samplers.ladders import Ladders

@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from boltzsim.core.clock import Deadline
+from boltzsim.core.threads import Workers
 from boltzsim.kernels.lanes import LANES, aligned_zeros
 from boltzsim.kernels.leaders import anneal_leaders
 from boltzsim.kernels.mean_field import mean_energies, relax
 from boltzsim.kernels.randomness import GAIN, STREAM_SHAPE, seed_words
-from boltzsim.runtime import Deadline, Workers
 from boltzsim.samplers.chains import independent_spins
 from boltzsim.samplers.spacing import typical_beta
 from boltzsim.samplers.system import System

@@ -6,8 +6,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from boltzsim import results
-from boltzsim.arguments import positive_number, temperatures
+from boltzsim.core import results
+from boltzsim.core.arguments import positive_number, temperatures
+from boltzsim.core.seeds import resolve_seed
 from boltzsim.estimates.asking import (
     asking,
     checked_starts,
@@ -18,7 +19,6 @@ from boltzsim.estimates.asking import (
 )
 from boltzsim.estimates.search import Plan, search
 from boltzsim.models import EnergyModel, require_energy_model
-from boltzsim.runtime import resolve_seed
 from boltzsim.samplers.system import System
 
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
+from boltzsim.core.seeds import generator
+from boltzsim.core.threads import serial_blas
 from boltzsim.estimates.replicates import GROUPS, Sums, leave_one_out
 from boltzsim.kernels.tempering import Record
-from boltzsim.limits import require_memory
 from boltzsim.models import EnergyModel
-from boltzsim.runtime import generator, serial_blas
 from boltzsim.samplers.chains import independent_spins
 from boltzsim.samplers.ladders import Ladders
 from boltzsim.samplers.observers import Observables, Observer, first_batch_size

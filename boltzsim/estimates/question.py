@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from boltzsim.core.clock import Deadline
+from boltzsim.core.seeds import generator
+from boltzsim.core.threads import Workers
 from boltzsim.estimates.modes import Modes, hunt
 from boltzsim.estimates.population import Population, pack
 from boltzsim.estimates.probe import Probe, Tally
 from boltzsim.estimates.replicates import Estimate, Sums
-from boltzsim.runtime import Deadline, Workers, generator
 from boltzsim.samplers.annealing import Annealer, reference_log_z
 from boltzsim.samplers.chains import Chains, fading_pull
 from boltzsim.samplers.ladders import Ladders

@@ -6,13 +6,15 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from boltzsim import results
-from boltzsim.arguments import temperatures, whole_number
-from boltzsim.errors import InputError
+from boltzsim.core import results
+from boltzsim.core.arguments import temperatures, whole_number
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
+from boltzsim.core.progress import progress_bar
+from boltzsim.core.seeds import generator, resolve_seed
+from boltzsim.core.threads import Workers, serial_blas
 from boltzsim.kernels.recall import settle
-from boltzsim.limits import require_memory
 from boltzsim.models import Hopfield
-from boltzsim.runtime import Workers, generator, progress_bar, resolve_seed, serial_blas
 from boltzsim.samplers.ladders import Ladders
 from boltzsim.samplers.system import System
 

@@ -10,18 +10,19 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from boltzsim import results
-from boltzsim.arguments import temperatures, whole_number
-from boltzsim.errors import InputError, WithheldWarning
+from boltzsim.core import results
+from boltzsim.core.arguments import temperatures, whole_number
+from boltzsim.core.clock import OutOfTime
+from boltzsim.core.errors import InputError, WithheldWarning
+from boltzsim.core.limits import require_memory
+from boltzsim.core.results import CONVERGED, EXACT, FAILED, IMPRECISE
+from boltzsim.core.seeds import generator, resolve_seed
 from boltzsim.estimates.asking import Asking, asking, checked_starts, verdicts
 from boltzsim.estimates.independent import Stream, checked_streams, gibbs_pilots_within, gibbs_stream
 from boltzsim.estimates.question import Question
 from boltzsim.estimates.search import Plan, search
 from boltzsim.exact import Solver
-from boltzsim.limits import require_memory
 from boltzsim.models import DBN, EnergyModel, Ising, require_energy_model
-from boltzsim.results import CONVERGED, EXACT, FAILED, IMPRECISE
-from boltzsim.runtime import OutOfTime, generator, resolve_seed
 from boltzsim.samplers.system import System, free_parameters, held_spins
 
 # The error of ln Z at which a method is trusted to share the draws among the modes.

@@ -6,9 +6,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from boltzsim import results
-from boltzsim.arguments import positive_number, temperatures
-from boltzsim.errors import InputError
+from boltzsim.core import results
+from boltzsim.core.arguments import positive_number, temperatures
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
+from boltzsim.core.results import CONVERGED
+from boltzsim.core.seeds import resolve_seed
 from boltzsim.estimates.asking import (
     Asking,
     asking,
@@ -23,10 +26,7 @@ from boltzsim.estimates.probe import Probe
 from boltzsim.estimates.quantities import MAGNETIC, THERMAL, Quantities, state_quantities, thermal_quantities, unknown
 from boltzsim.estimates.replicates import Estimate
 from boltzsim.estimates.search import Plan, search
-from boltzsim.limits import require_memory
 from boltzsim.models import EnergyModel, require_energy_model
-from boltzsim.results import CONVERGED
-from boltzsim.runtime import resolve_seed
 from boltzsim.samplers.observers import Observables, checked_observables
 from boltzsim.samplers.system import System
 

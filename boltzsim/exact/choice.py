@@ -5,7 +5,8 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
-from boltzsim.arguments import one_of
+from boltzsim.core.arguments import one_of
+from boltzsim.core.limits import memory_limit
 from boltzsim.exact.elimination import Elimination
 from boltzsim.exact.enumeration import Enumeration
 from boltzsim.exact.layer import LayerSum, find_layer
@@ -14,7 +15,6 @@ from boltzsim.exact.parts import Parts
 from boltzsim.exact.solver import Problem, Request, Solver, TooCostly
 from boltzsim.exact.torus import Torus, torus_shape
 from boltzsim.exact.unfrustrated import Unfrustrated, satisfying_spins
-from boltzsim.limits import memory_limit
 from boltzsim.models.base import EnergyModel
 
 _TASKS = {"log_z": "ln Z", "moments": "averages", "sample": "samples", "ground": "ground state"}

@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import scipy.sparse as sp
 
-from boltzsim.errors import InputError
+from boltzsim.core.clock import Deadline
+from boltzsim.core.errors import InputError
+from boltzsim.core.threads import Workers, serial_blas
 from boltzsim.kernels.graphs import breadth_first
 from boltzsim.models.parameters import Matrix
-from boltzsim.runtime import Deadline, Workers, serial_blas
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from boltzsim.arguments import one_temperature, whole_number
-from boltzsim.errors import require_extra
+from boltzsim.core.arguments import one_temperature, whole_number
+from boltzsim.core.errors import require_extra
 from boltzsim.io.bqm import from_bqm, to_bqm
 
 if TYPE_CHECKING:

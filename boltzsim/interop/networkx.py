@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from boltzsim.arguments import real_array
-from boltzsim.errors import InputError, require_extra
+from boltzsim.core.arguments import real_array
+from boltzsim.core.errors import InputError, require_extra
 from boltzsim.io.terms import Terms, labels_from
 from boltzsim.models import EnergyModel, Ising, require_energy_model
 

@@ -9,7 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit, log_expit
 
-from boltzsim.errors import require_extra
+from boltzsim.core.errors import require_extra
+from boltzsim.core.seeds import generator
+from boltzsim.core.threads import Workers, serial_blas
 from boltzsim.learning.descent import Descent
 from boltzsim.learning.gradients import RestrictedGradient, packed_rows
 from boltzsim.learning.learners import FirstOrder
@@ -20,7 +22,6 @@ from boltzsim.learning.observations import with_hidden_labels
 from boltzsim.learning.settings import Settings, chain_method
 from boltzsim.learning.training import fresh_start, require_bounded
 from boltzsim.models import RBM
-from boltzsim.runtime import Workers, generator, serial_blas
 
 _validation = require_extra("sklearn.utils.validation", "sklearn")
 _TheirRBM: Any = require_extra("sklearn.neural_network", "sklearn").BernoulliRBM

@@ -12,9 +12,9 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_file_size, require_memory
 from boltzsim.io.source import decoding
-from boltzsim.limits import require_file_size, require_memory
 
 # Each array is unpacked only when its function is called.
 Arrays = dict[str, Callable[[], np.ndarray]]

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from boltzsim.errors import InputError, require_extra
+from boltzsim.core.errors import InputError, require_extra
 from boltzsim.io.source import as_text, decoding
 from boltzsim.io.terms import Terms, labels_from
 from boltzsim.models import BoltzmannMachine, Ising, Model

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from boltzsim.arguments import one_of, real_number, whole_number
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import one_of, real_number, whole_number
+from boltzsim.core.errors import InputError
+from boltzsim.core.seeds import generator
+from boltzsim.core.storage import PathLike, as_path
 from boltzsim.io.arrays import Arrays, array_reader, mat_arrays
 from boltzsim.io.source import HDF5_MAGIC, as_text, naming, read_bytes, suffix_of
 from boltzsim.io.table_layout import find_layout
 from boltzsim.io.tables import row_blocks
 from boltzsim.models.data import Place, require_binary
 from boltzsim.models.parameters import unit_labels
-from boltzsim.runtime import generator
-from boltzsim.storage import PathLike, as_path
 
 Binarise = Callable[[np.ndarray, Place], np.ndarray]
 Names = list[Any] | None

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
 from boltzsim.io.source import Line, as_text, blocks, filled_lines, first_true, line_error, parse_number
 from boltzsim.io.terms import Terms, require_room
-from boltzsim.limits import require_memory
 from boltzsim.models import EnergyModel
 from boltzsim.models.parameters import Labels, unit_labels
 

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 from boltzsim.io.edge_lists import ISING_NOTE, LABELS_NOTE
 from boltzsim.io.terms import Terms
 

@@ -9,9 +9,9 @@ from typing import Any, TextIO
 import pandas as pd
 import xarray as xr
 
-from boltzsim.errors import InputError
-from boltzsim.limits import require_memory
-from boltzsim.storage import PathLike, as_path, atomic_path
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
+from boltzsim.core.storage import PathLike, as_path, atomic_path
 
 # Variables that have one value for each point of a result, in the order in which they are trusted to.
 _PER_POINT = ("point_seed", "status")

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from boltzsim.arguments import one_of
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import one_of
+from boltzsim.core.errors import InputError
+from boltzsim.core.storage import PathLike, as_path, atomic_path
 from boltzsim.io import arrays, bqm, edge_lists, edge_writers, rbm_files, uai
 from boltzsim.io.source import HDF5_MAGIC, naming, read_bytes, suffix_of
 from boltzsim.io.terms import Terms, negated
 from boltzsim.models import Model, require_energy_model
-from boltzsim.storage import PathLike, as_path, atomic_path
 
 
 class _TermFormat(NamedTuple):

@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse as sp
 import xarray as xr
 
-from boltzsim.errors import InputError
-from boltzsim.limits import require_memory
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
 from boltzsim.models import DBN, RBM, BoltzmannMachine, Hopfield, Ising, Model
 
 # One JSON object of the attributes that netCDF cannot hold, or that its readers would act on.

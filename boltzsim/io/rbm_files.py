@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 from boltzsim.io.arrays import Arrays
 from boltzsim.models import RBM, Model
 

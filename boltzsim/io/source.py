@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltzsim.errors import InputError
-from boltzsim.limits import require_file_size
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_file_size
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _BLOCK = 2**21

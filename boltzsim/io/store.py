@@ -7,12 +7,12 @@ from typing import Any
 import h5py
 import xarray as xr
 
-from boltzsim.arguments import one_of
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import one_of
+from boltzsim.core.errors import InputError
+from boltzsim.core.results import Fit
+from boltzsim.core.storage import PathLike, create_hdf5, open_hdf5
 from boltzsim.io.groups import read_dataset, read_model, write_dataset, write_model
 from boltzsim.models import Model
-from boltzsim.results import Fit
-from boltzsim.storage import PathLike, create_hdf5, open_hdf5
 
 
 def save(thing: Any, path: PathLike, model: Model | Mapping[str, Model] | None = None) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 from boltzsim.io.source import Line, filled_lines, parse_number
 
 _LINES_JUDGED = 200

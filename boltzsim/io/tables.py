@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 from boltzsim.io.source import blocks, line_error, shorten
 from boltzsim.io.table_layout import BLANKS, NOTHING, Layout, is_comment
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from boltzsim.errors import InputError
-from boltzsim.limits import require_memory, require_model_size
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory, require_model_size
 from boltzsim.models import RBM, BoltzmannMachine, EnergyModel, Ising, Model, require_energy_model
 from boltzsim.models.parameters import BINARY, Labels
 

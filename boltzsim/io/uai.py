@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from boltzsim.arguments import whole_number
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import whole_number
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
+from boltzsim.core.storage import as_path
 from boltzsim.io.source import as_text, naming, parse_number, read_bytes, shorten
 from boltzsim.io.terms import Terms, require_room
-from boltzsim.limits import require_memory
 from boltzsim.models import EnergyModel
-from boltzsim.storage import as_path
 
 
 class _Tokens:

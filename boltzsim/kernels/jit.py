@@ -9,7 +9,7 @@ from typing import Any
 from numba import njit
 from numba.core import event
 
-from boltzsim.runtime import clock
+from boltzsim.core.clock import clock
 
 # Without numba's runtime no array is reference-counted, which would cost more than a small sweep. Compiled code
 # therefore cannot allocate: callers pass in its scratch space.

@@ -3,9 +3,10 @@
 import numpy as np
 from scipy.special import expit, logsumexp
 
+from boltzsim.core.seeds import generator
+from boltzsim.core.threads import Workers, serial_blas
 from boltzsim.learning.marginals import SECONDS_PER_TERM, TERMS_AT_ONCE, Marginal, softplus
 from boltzsim.models import DBN
-from boltzsim.runtime import Workers, generator, serial_blas
 
 _MOST_DRAWS = 256
 _SECONDS = 5.0

@@ -8,9 +8,11 @@ import scipy.sparse as sp
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from boltzsim import results
-from boltzsim.arguments import positive_number, temperatures, whole_number
-from boltzsim.errors import InputError
+from boltzsim.core import results
+from boltzsim.core.arguments import positive_number, temperatures, whole_number
+from boltzsim.core.clock import Deadline
+from boltzsim.core.errors import InputError
+from boltzsim.core.seeds import resolve_seed
 from boltzsim.estimates.thermal import thermodynamics
 from boltzsim.learning.divergence import worst_verdict
 from boltzsim.learning.fitting import fit
@@ -19,7 +21,6 @@ from boltzsim.learning.machine import count_parameters
 from boltzsim.learning.observations import matching_rows, visible_labels
 from boltzsim.models import DBN, RBM, BoltzmannMachine, EnergyModel, Model
 from boltzsim.models.data import binary_rows
-from boltzsim.runtime import Deadline, resolve_seed
 
 _THERMAL = ("energy", "entropy", "heat_capacity", "magnetization", "abs_magnetization", "susceptibility", "binder")
 _FROM_LIKELIHOOD = ("mean_log_likelihood", "row_sem", "log_z", "log_z_err")

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from boltzsim.core.threads import Workers
 from boltzsim.kernels.descent import Matrices, Rule, Vectors, step_biases, step_weights, transpose_blocks
 from boltzsim.kernels.lanes import LANES, aligned_zeros
 from boltzsim.learning.machine import Machine, Moments
 from boltzsim.learning.settings import Settings
-from boltzsim.runtime import Workers
 
 _FIRST_GAIN, _SECOND_GAIN, _CENTRE_GAIN = 0.1, 0.005, 0.02
 _THREADED_WEIGHTS = 60_000  # With fewer, waking threads costs more than it gains.

@@ -7,9 +7,12 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-from boltzsim import results
-from boltzsim.arguments import one_of, positive_number, temperatures
-from boltzsim.errors import InputError
+from boltzsim.core import results
+from boltzsim.core.arguments import one_of, positive_number, temperatures
+from boltzsim.core.clock import Deadline
+from boltzsim.core.errors import InputError
+from boltzsim.core.seeds import generator, resolve_seed
+from boltzsim.core.threads import Workers
 from boltzsim.estimates.asking import checked_starts
 from boltzsim.estimates.partition import log_z
 from boltzsim.estimates.sampling import sample
@@ -18,7 +21,6 @@ from boltzsim.learning.likelihood import row_sem, time_left
 from boltzsim.learning.marginals import Marginal, numbered_states
 from boltzsim.learning.observations import column_order, visible_labels
 from boltzsim.models import EnergyModel, require_energy_model
-from boltzsim.runtime import Deadline, Workers, generator, resolve_seed
 
 _STATES_AT_ONCE = 2**16
 _FEWEST_SAMPLES, _FIRST_SAMPLES, _MOST_SAMPLED_UNITS = 100, 2000, 2e8

@@ -10,23 +10,24 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from boltzsim import results
-from boltzsim.arguments import one_temperature, whole_number
 from boltzsim.checkpoints import Checkpoint
-from boltzsim.errors import InputError
+from boltzsim.core import results
+from boltzsim.core.arguments import one_temperature, whole_number
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
+from boltzsim.core.progress import progress_bar
+from boltzsim.core.results import Fit
+from boltzsim.core.storage import PathLike
+from boltzsim.core.threads import Workers, serial_blas
 from boltzsim.learning.machine import Machine
 from boltzsim.learning.observations import Observations, matching_rows, visible_labels, with_hidden_labels
 from boltzsim.learning.report import Report, infinite_couplings, report_on
 from boltzsim.learning.selection import best_of, choose_l2, default_restarts
 from boltzsim.learning.settings import Options, resolve
 from boltzsim.learning.training import CURVES, UPDATE, Run, Task, Trainer
-from boltzsim.limits import require_memory
 from boltzsim.models import DBN, RBM, BoltzmannMachine
 from boltzsim.models.data import binary_rows
 from boltzsim.models.parameters import Labels
-from boltzsim.results import Fit
-from boltzsim.runtime import Workers, progress_bar, serial_blas
-from boltzsim.storage import PathLike
 
 _REPORTS, _LIFTS = 3, 4
 _BYTES_PER_WEIGHT = 400  # L-BFGS's memory, or Adam's with the models of all trials

@@ -5,6 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
+from boltzsim.core.seeds import generator
+from boltzsim.core.threads import Workers
 from boltzsim.kernels.bits import LIST_SLACK
 from boltzsim.kernels.chains import REFRESH_PERIOD
 from boltzsim.kernels.lanes import aligned, aligned_zeros
@@ -15,7 +17,6 @@ from boltzsim.learning.machine import Machine, Moments
 from boltzsim.learning.objectives import clamped_moments, moments_from_products
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.settings import Settings
-from boltzsim.runtime import Workers, generator
 from boltzsim.samplers.moving import MovingLadders
 
 Arrays = dict[str, np.ndarray]

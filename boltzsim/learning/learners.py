@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from boltzsim.core.threads import Workers
 from boltzsim.learning import objectives
 from boltzsim.learning.descent import Descent
 from boltzsim.learning.gradients import Arrays, Gradient, sampled_gradient
@@ -12,7 +13,6 @@ from boltzsim.learning.machine import Machine
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.quasi_newton import QuasiNewton
 from boltzsim.learning.settings import SAMPLED_METHODS, Settings
-from boltzsim.runtime import Workers
 
 # The derivative at which L-BFGS stops. Hidden units leave long flat valleys that are not worth following to the end.
 _CONVEX_TOLERANCE, _TOLERANCE = 1e-7, 2e-5

@@ -6,17 +6,19 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from boltzsim import results
-from boltzsim.arguments import positive_number, temperatures
+from boltzsim.core import results
+from boltzsim.core.arguments import positive_number, temperatures
+from boltzsim.core.clock import Deadline
+from boltzsim.core.limits import require_memory
+from boltzsim.core.seeds import generator, resolve_seed
+from boltzsim.core.threads import Workers
 from boltzsim.estimates.asking import checked_starts
 from boltzsim.estimates.partition import log_z
 from boltzsim.estimates.search import Plan
 from boltzsim.learning.bounds import bound_draws, bound_log_weights
 from boltzsim.learning.marginals import Marginal
 from boltzsim.learning.observations import distinct_rows, matching_rows, visible_labels
-from boltzsim.limits import require_memory
 from boltzsim.models import DBN, EnergyModel, require_energy_model
-from boltzsim.runtime import Deadline, Workers, generator, resolve_seed
 
 _MOST_STARTS = 1000
 _BOUNDED = {

@@ -8,9 +8,9 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.special import entr, expit
 
+from boltzsim.core.threads import Workers, serial_blas
 from boltzsim.models import RBM, BoltzmannMachine, EnergyModel
 from boltzsim.models.parameters import read_only
-from boltzsim.runtime import Workers, serial_blas
 
 SECONDS_PER_TERM = 5e-9  # One exponential, with its share of the products around it.
 TERMS_AT_ONCE = 2**17

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from boltzsim import exact
+from boltzsim.core.clock import Deadline
+from boltzsim.core.threads import Workers
 from boltzsim.learning.machine import Machine, Moments
 from boltzsim.learning.marginals import SECONDS_PER_TERM, TERMS_AT_ONCE, all_states, numbered_states, own_log_weights
 from boltzsim.learning.observations import Observations
-from boltzsim.runtime import Deadline, Workers
 
 Objective = Callable[[Machine], tuple[float, Moments]]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from boltzsim.arguments import real_array
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import real_array
+from boltzsim.core.errors import InputError
 from boltzsim.learning.marginals import TERMS_AT_ONCE
 from boltzsim.models import DBN, EnergyModel
 from boltzsim.models.data import binary_rows

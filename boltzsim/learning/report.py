@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boltzsim.core.threads import Workers
 from boltzsim.learning import objectives
 from boltzsim.learning.descent import Descent
 from boltzsim.learning.gradients import sampled_gradient
@@ -13,7 +14,6 @@ from boltzsim.learning.observations import Observations
 from boltzsim.learning.settings import SAMPLED_METHODS, Settings, chain_method
 from boltzsim.learning.training import TRAIN, UPDATE, Run, Task
 from boltzsim.models.parameters import Labels
-from boltzsim.runtime import Workers
 
 _EXACT_SECONDS = 1.0
 _EXACT_TOLERANCE, _SAMPLED_TOLERANCE = 1e-3, 1e-2

@@ -6,11 +6,13 @@ import numpy as np
 from scipy.special import log_expit, logsumexp
 
 from boltzsim import exact
+from boltzsim.core.clock import Deadline
+from boltzsim.core.seeds import generator
+from boltzsim.core.threads import Workers
 from boltzsim.learning.machine import Machine
 from boltzsim.learning.marginals import SECONDS_PER_TERM, Marginal
 from boltzsim.learning.objectives import exact_seconds, free_moments, hidden_terms
 from boltzsim.learning.observations import Observations
-from boltzsim.runtime import Deadline, Workers, generator
 from boltzsim.samplers.annealing import ais
 
 _CHEAP_SECONDS = 0.3

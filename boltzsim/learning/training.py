@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boltzsim.checkpoints import Checkpoint
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
+from boltzsim.core.seeds import generator
+from boltzsim.core.threads import Workers
 from boltzsim.learning.gradients import Arrays
 from boltzsim.learning.learners import learner_for
 from boltzsim.learning.machine import Machine
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.scoring import Scorer
 from boltzsim.learning.settings import Settings
-from boltzsim.runtime import Workers, generator
 
 CURVES = ("update", "pseudo_likelihood", "train_log_likelihood", "validation_log_likelihood")
 UPDATE, PSEUDO, TRAIN, VALIDATION = range(len(CURVES))

@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
+from boltzsim.core.threads import serial_blas
 from boltzsim.models.parameters import BINARY, SPIN, Labels, checked_states
-from boltzsim.runtime import serial_blas
 
 if TYPE_CHECKING:
     from boltzsim.models.pairwise import BoltzmannMachine, Ising

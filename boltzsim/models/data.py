@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from boltzsim.errors import InputError
-from boltzsim.limits import require_memory
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
 from boltzsim.models.parameters import Labels, unit_labels
 
 Place = Callable[[int, int], str]

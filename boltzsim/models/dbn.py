@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from boltzsim.arguments import one_temperature
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import one_temperature
+from boltzsim.core.errors import InputError
+from boltzsim.core.threads import serial_blas
 from boltzsim.models.base import Model
 from boltzsim.models.rbm import RBM
-from boltzsim.runtime import serial_blas
 
 
 class DBN(Model):

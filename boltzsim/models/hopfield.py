@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from boltzsim.arguments import one_of, real_array
-from boltzsim.errors import InputError
-from boltzsim.limits import require_memory
+from boltzsim.core.arguments import one_of, real_array
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
+from boltzsim.core.threads import serial_blas
 from boltzsim.models.base import EnergyModel
 from boltzsim.models.pairwise import Ising
 from boltzsim.models.parameters import BINARY, SPIN, checked_states, read_only, unit_labels
-from boltzsim.runtime import serial_blas
 
 
 def _hebb(spins: np.ndarray) -> np.ndarray:

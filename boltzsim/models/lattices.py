@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import scipy.sparse as sp
 
-from boltzsim.arguments import one_of, whole_number
-from boltzsim.errors import InputError
-from boltzsim.limits import require_model_size
+from boltzsim.core.arguments import one_of, whole_number
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_model_size
 
 # What a bond is multiplied by when it crosses the edge.
 _CROSSING = {"periodic": 1.0, "open": 0.0, "antiperiodic": -1.0}

@@ -8,13 +8,13 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from boltzsim.arguments import one_of, real_array, real_number, whole_number
-from boltzsim.errors import InputError
-from boltzsim.limits import require_memory, require_model_size
+from boltzsim.core.arguments import one_of, real_array, real_number, whole_number
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory, require_model_size
+from boltzsim.core.seeds import generator, resolve_seed
 from boltzsim.models.base import EnergyModel
 from boltzsim.models.lattices import Lattice
 from boltzsim.models.parameters import BINARY, SPIN, Matrix, coupling_matrix, read_only, unit_labels, unit_vector
-from boltzsim.runtime import generator, resolve_seed
 
 
 def _pairwise_energies(rows: np.ndarray, pairs: Matrix, singles: np.ndarray, offset: float) -> np.ndarray:

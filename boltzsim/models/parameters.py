@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from boltzsim.arguments import real_array
-from boltzsim.errors import InputError
-from boltzsim.limits import require_model_size
+from boltzsim.core.arguments import real_array
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_model_size
 
 # A dense array or a `csr_array`.
 Matrix: TypeAlias = Any

@@ -7,12 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from boltzsim.arguments import real_array, temperatures
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import real_array, temperatures
+from boltzsim.core.errors import InputError
+from boltzsim.core.threads import serial_blas
 from boltzsim.models.base import EnergyModel
 from boltzsim.models.pairwise import BoltzmannMachine, Ising
 from boltzsim.models.parameters import BINARY, Matrix, checked_states, read_only, unit_labels, unit_vector
-from boltzsim.runtime import serial_blas
 
 
 def _at_each(kT: ArrayLike, function: Callable[[float], np.ndarray]) -> np.ndarray:

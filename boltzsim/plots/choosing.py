@@ -8,8 +8,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from boltzsim.arguments import one_of
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import one_of
+from boltzsim.core.errors import InputError
 from boltzsim.models import Model
 from boltzsim.plots import chains, images, training
 from boltzsim.plots.canvas import add_legend, label_of, panels, plain

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
+from boltzsim.core.results import FAILED, IMPRECISE
 from boltzsim.plots.canvas import MARKERS, NEUTRAL, label_of, legend_label, panels, plain, series_colours
-from boltzsim.results import FAILED, IMPRECISE
 
 _MOST_LABELLED = 12
 _MOST_LINES = 300

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from boltzsim.arguments import whole_number
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import whole_number
+from boltzsim.core.errors import InputError
 from boltzsim.models import DBN, RBM, BoltzmannMachine, Hopfield, Model
 from boltzsim.plots.canvas import label_of, panels, plain
 

@@ -7,14 +7,16 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from boltzsim import results
-from boltzsim.arguments import real_array, temperatures, whole_number
-from boltzsim.errors import InputError
+from boltzsim.core import results
+from boltzsim.core.arguments import real_array, temperatures, whole_number
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
+from boltzsim.core.progress import progress_bar
+from boltzsim.core.seeds import generator, resolve_seed
+from boltzsim.core.threads import Workers
 from boltzsim.kernels.annealing import anneal
 from boltzsim.kernels.lanes import aligned_zeros
-from boltzsim.limits import require_memory
 from boltzsim.models import EnergyModel
-from boltzsim.runtime import Workers, generator, progress_bar, resolve_seed
 from boltzsim.samplers.chains import Chains, fading_pull
 from boltzsim.samplers.spacing import Spacing
 from boltzsim.samplers.system import System

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from boltzsim.core.limits import require_memory
+from boltzsim.core.threads import Workers
 from boltzsim.kernels.chains import Block, read_states, restart, write_states
 from boltzsim.kernels.lanes import LANES, aligned_zeros
 from boltzsim.kernels.randomness import STREAM_SHAPE, seed_words
-from boltzsim.limits import require_memory
-from boltzsim.runtime import Workers
 from boltzsim.samplers.system import System
 
 # Python regains control about this often, for Ctrl-C, progress, deadlines and checkpoints.

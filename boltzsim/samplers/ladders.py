@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from boltzsim.core.threads import Workers
 from boltzsim.kernels.lanes import aligned, aligned_zeros
 from boltzsim.kernels.tempering import Record, Rungs, run_ladders
-from boltzsim.runtime import Workers
 from boltzsim.samplers.chains import Chains, fading_pull
 from boltzsim.samplers.system import System
 

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from boltzsim.arguments import temperatures, whole_number
-from boltzsim.errors import InputError
+from boltzsim.core.arguments import temperatures, whole_number
+from boltzsim.core.errors import InputError
 from boltzsim.models import EnergyModel
 from boltzsim.samplers.observers import Observables
 from boltzsim.samplers.runs import Run

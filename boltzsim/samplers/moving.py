@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from boltzsim.core.threads import Workers
 from boltzsim.kernels.chains import Layout, restart
 from boltzsim.kernels.flips import bipartite_cycles, bipartite_layout, dense_cycles, dense_layout
-from boltzsim.runtime import Workers
 from boltzsim.samplers.ladders import Ladders
 from boltzsim.samplers.system import System
 

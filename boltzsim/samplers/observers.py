@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 
 Observables = Mapping[str, Callable[[np.ndarray], Any]]
 

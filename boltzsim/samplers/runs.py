@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from boltzsim import results
-from boltzsim.arguments import temperatures, whole_number
 from boltzsim.checkpoints import Checkpoint
-from boltzsim.errors import InputError
+from boltzsim.core import results
+from boltzsim.core.arguments import temperatures, whole_number
+from boltzsim.core.errors import InputError
+from boltzsim.core.progress import progress_bar
+from boltzsim.core.seeds import generator
+from boltzsim.core.threads import Workers
 from boltzsim.models import EnergyModel
-from boltzsim.runtime import Workers, generator, progress_bar
 from boltzsim.samplers.ladders import Ladders
 from boltzsim.samplers.observers import Observables, checked_observables
 from boltzsim.samplers.series import Series

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from boltzsim.core.limits import require_memory
 from boltzsim.kernels.tempering import Record
-from boltzsim.limits import require_memory
 from boltzsim.models import EnergyModel
 from boltzsim.samplers.diagnostics import Summary, worst_mixing
 from boltzsim.samplers.ladders import Ladders

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 from boltzsim.kernels.banded import LARGEST_WHOLE_FIELD
 from boltzsim.kernels.bands import Bands
 from boltzsim.kernels.chains import Layout

@@ -7,8 +7,8 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPool
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from boltzsim.errors import InputError
-from boltzsim.runtime import default_threads, resolve_threads, serial_blas
+from boltzsim.core.errors import InputError
+from boltzsim.core.threads import default_threads, resolve_threads, serial_blas
 from boltzsim.scans.records import Clash, encode
 
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
+from boltzsim.core.seeds import resolve_seed
+from boltzsim.core.storage import create_hdf5, open_hdf5
 from boltzsim.fingerprints import differences, fingerprint, function_parts
 from boltzsim.io.groups import write_dataset
-from boltzsim.runtime import resolve_seed
 from boltzsim.scans.grids import Grid, Tick
 from boltzsim.scans.journal import Journal
 from boltzsim.scans.records import key_of
-from boltzsim.storage import create_hdf5, open_hdf5
 
 _GROUP = "boltzsim_scan"
 

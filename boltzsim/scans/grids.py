@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
 from boltzsim.fingerprints import fingerprint
-from boltzsim.limits import require_memory
 
 RESERVED = ("seed", "point_seed", "point_error")
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from boltzsim import results
-from boltzsim.errors import InputError
-from boltzsim.limits import require_memory
+from boltzsim.core import results
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
 from boltzsim.scans.grids import Grid, point_seed
 from boltzsim.scans.records import Array, Point, decode
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 
 _FRAME = struct.Struct("<QI")  # The record's length and CRC-32.
 _MAGIC = b"boltzsim journal\n"

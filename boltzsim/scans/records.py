@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 from boltzsim.io.groups import plain_json
 from boltzsim.scans.grids import RESERVED
 

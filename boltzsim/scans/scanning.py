@@ -12,14 +12,16 @@ from typing import Any
 import xarray as xr
 
 from boltzsim.checkpoints import Pace
-from boltzsim.errors import InputError, WithheldWarning
-from boltzsim.runtime import progress_bar, resolve_seed, resolve_threads
+from boltzsim.core.errors import InputError, WithheldWarning
+from boltzsim.core.progress import progress_bar
+from boltzsim.core.seeds import resolve_seed
+from boltzsim.core.storage import PathLike, check_writable, remove_leftovers
+from boltzsim.core.threads import resolve_threads
 from boltzsim.scans.executors import Failure, Task, checked_executor, outcomes, threads_for_each
 from boltzsim.scans.files import ScanFile
 from boltzsim.scans.grids import Grid, parse_grid, point_seed
 from boltzsim.scans.joining import join
 from boltzsim.scans.journal import held_journal
-from boltzsim.storage import PathLike, check_writable, remove_leftovers
 
 _log = logging.getLogger(__name__)
 

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 import boltzsim as bs
 from benchmarks import calibration, zoo
+from boltzsim.core.clock import Deadline
+from boltzsim.core.threads import Workers
 from boltzsim.estimates import by_integration
 from boltzsim.estimates.cover import Cover, Repair
 from boltzsim.estimates.modes import hunt
 from boltzsim.estimates.question import Question
-from boltzsim.runtime import Deadline, Workers
 from boltzsim.samplers.system import System
 
 SAMPLED = ["ais", "tempering", "integration", "sampling"]

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 import boltzsim as bs
+from boltzsim.core.clock import Deadline, OutOfTime
+from boltzsim.core.threads import Workers
 from boltzsim.exact import TooCostly, choice, choose, ordering
 from boltzsim.exact.ordering import find_order
 from boltzsim.exact.solver import Problem
-from boltzsim.runtime import Deadline, OutOfTime, Workers
 
 
 def limits():

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from scipy.stats import chi2
 
 import boltzsim as bs
+from boltzsim.core.clock import Deadline
+from boltzsim.core.threads import Workers
 from boltzsim.exact import elimination
 from boltzsim.exact.elimination import Elimination
 from boltzsim.exact.enumeration import Enumeration
@@ -16,7 +18,6 @@ from boltzsim.exact.layer import LayerSum, find_layer
 from boltzsim.exact.ordering import greedy_order
 from boltzsim.exact.parts import Parts
 from boltzsim.exact.solver import Problem, Request
-from boltzsim.runtime import Deadline, Workers
 
 REQUEST = Request("moments", 1, np.inf, correlations=True)
 BUILDERS = {

@@ -5,12 +5,13 @@ import pytest
 import scipy.sparse as sp
 
 import boltzsim as bs
+from boltzsim.core.clock import Deadline
+from boltzsim.core.threads import Workers
 from boltzsim.exact import choose
 from boltzsim.exact.elimination import Elimination
 from boltzsim.exact.ordering import find_order
 from boltzsim.exact.solver import Problem, Request
 from boltzsim.exact.torus import Torus, torus_shape
-from boltzsim.runtime import Deadline, Workers
 
 TC = 2 / np.log(1 + np.sqrt(2))
 REQUEST = Request("moments", 1, 0)

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from killing import forked, kill_when, limit_file_size, needs_fork
 
 import boltzsim as bs
-from boltzsim import results
-from boltzsim.results import Fit
+from boltzsim.core import results
+from boltzsim.core.results import Fit
 
 RBM = bs.RBM([[1e-12, -2, 3], [4, 5, 1e300]], [1, 2, 3], [-1, -2], labels=["x10", "x2", "x1", "é/ü", ""])
 MODELS = {

@@ -10,12 +10,12 @@ from scipy.special import expit
 from scipy.stats import t
 
 import boltzsim as bs
+from boltzsim.core.threads import Workers
 from boltzsim.learning import gradients, objectives
 from boltzsim.learning.descent import Descent
 from boltzsim.learning.machine import Machine, Moments
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.settings import Settings
-from boltzsim.runtime import Workers
 
 FALSE_ALARM = 1e-4
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info
 
 import boltzsim as bs
 from boltzsim import checkpoints
-from boltzsim.runtime import resolve_threads
+from boltzsim.core.threads import resolve_threads
 
 # Dask's executor takes "key" and "priority" for its own, unless they are hidden from it.
 GRID = {"size": [2, 3, 4], "key": [0, 1], "priority": [1.5, 3.0]}

@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import boltzsim as bs
-from boltzsim import checkpoints, results
+from boltzsim import checkpoints
+from boltzsim.core import results
 
 
 def noisy(x, kind, seed):

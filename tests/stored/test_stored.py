@@ -15,7 +15,7 @@ import scipy.sparse as sp
 import xarray as xr
 
 import boltzsim as bs
-from boltzsim.storage import FORMAT_VERSION
+from boltzsim.core.storage import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 SEED = 2**127 + 1

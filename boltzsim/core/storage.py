@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from boltzsim._version import __version__
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 
 if TYPE_CHECKING:
     import h5py

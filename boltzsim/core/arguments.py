@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 
 
 def real_array(value: Any, name: str) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from boltzsim._version import __version__
-from boltzsim.errors import WithheldWarning
+from boltzsim.core.errors import WithheldWarning
 
 EXACT, CONVERGED, IMPRECISE, FAILED = "exact", "converged", "imprecise", "failed"
 

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from boltzsim.errors import InputError
+from boltzsim.core.errors import InputError
 
 MAX_UNITS = 50_000_000
 MAX_COUPLINGS = 500_000_000

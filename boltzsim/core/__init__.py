@@ -1,0 +1,1 @@
+"""What every call shares: errors, argument checks, limits, seeds, threads, time, results and files."""
