@@ -16,6 +16,8 @@ def real_array(value: Any, name: str) -> np.ndarray:
         if given.dtype.kind not in "biufO":
             raise TypeError(f"got {given.dtype}")
         array = np.array(given, dtype=np.float64, order="C")
+    except OverflowError:
+        raise InputError(f"{name} is too large for a float, which ends near 1e308") from None
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold real numbers in a regular shape ({error})") from None
     if not (finite := np.isfinite(array)).all():
@@ -34,9 +36,22 @@ def real_number(value: Any, name: str) -> float:
 
 def positive_number(value: Any, name: str) -> float:
     """A number above 0; infinity is allowed, and means no limit."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Real) or not value > 0:  # type: ignore[operator]
         raise InputError(f"{name} must be a number above 0, not {value!r}")
-    return float(value)
+    return float(value) if value < 1e308 else np.inf
+
+
+def tolerance(value: Any, name: str) -> float:
+    """An error to aim for. Beyond these bounds it is never met, or always, and its square would overflow."""
+    return min(max(positive_number(value, name), 1e-100), 1e100)
+
+
+def require_no_overflow(values: np.ndarray, what: str) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise InputError(f"{what} overflows: it is past 1e308, the largest float. Use smaller parameters")
+    return values
 
 
 def whole_number(value: Any, name: str, minimum: int = 1) -> int:
@@ -64,6 +79,8 @@ def temperatures(kT: Any, name: str = "kT", *, allow_zero: bool = False) -> np.n
         raise InputError(f"{name} must be {'0 or more' if allow_zero else 'above 0'}, not {values.min():g}")
     if ((values > 0) & (values < 1e-300)).any():
         raise InputError(f"{name} is too small to invert; rescale the energy and {name} together")
+    if values.max() > 1e300:
+        raise InputError(f"{name} is too large to invert; rescale the energy and {name} together")
     return values
 
 

@@ -18,6 +18,7 @@ from boltzsim.estimates.probe import Probe
 from boltzsim.estimates.question import Question
 from boltzsim.estimates.search import Answer, Plan
 from boltzsim.models import EnergyModel, Hopfield
+from boltzsim.models.names import split_names
 from boltzsim.models.parameters import checked_states
 from boltzsim.samplers.system import System
 
@@ -88,9 +89,10 @@ def checked_starts(model: EnergyModel, starts: Any) -> np.ndarray:
     """±1 rows to hunt for modes from, with 0 for hidden units that are not given. A Hopfield net adds its patterns."""
     rows = [np.empty((0, model.n_units), np.int8)]
     if starts is not None:
-        starts = starts if isinstance(starts, np.ndarray) else real_array(starts, "starts")
-        width = model.n_visible if starts.shape[-1:] == (model.n_visible,) else model.n_units
-        given = checked_states(starts, "starts", width, model.values).reshape(-1, width)
+        bare = split_names(starts)[0]
+        shape = (bare if isinstance(bare, np.ndarray) else real_array(bare, "starts")).shape
+        width = model.n_visible if shape[-1:] == (model.n_visible,) else model.n_units
+        given = checked_states(starts, "starts", model.names(slice(width)), model.values).reshape(-1, width)
         rows.append(np.pad(np.where(given > 0, np.int8(1), np.int8(-1)), [(0, 0), (0, model.n_units - width)]))
     if isinstance(model, Hopfield):
         rows.append(model.to_spins(model.patterns))

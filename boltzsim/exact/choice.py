@@ -15,7 +15,7 @@ from boltzsim.exact.parts import Parts
 from boltzsim.exact.solver import Problem, Request, Solver, TooCostly
 from boltzsim.exact.torus import Torus, torus_shape
 from boltzsim.exact.unfrustrated import Unfrustrated, satisfying_spins
-from boltzsim.models.base import EnergyModel
+from boltzsim.models.pairwise import EnergyModel
 
 _TASKS = {"log_z": "ln Z", "moments": "averages", "sample": "samples", "ground": "ground state"}
 _ALWAYS_ENUMERATED = 18

@@ -18,10 +18,10 @@ from boltzsim.learning.learners import FirstOrder
 from boltzsim.learning.likelihood import log_likelihood
 from boltzsim.learning.machine import Machine
 from boltzsim.learning.marginals import in_blocks, softplus
-from boltzsim.learning.observations import with_hidden_labels
 from boltzsim.learning.settings import Settings, chain_method
 from boltzsim.learning.training import fresh_start, require_bounded
 from boltzsim.models import RBM
+from boltzsim.models.names import with_hidden_labels
 
 _validation = require_extra("sklearn.utils.validation", "sklearn")
 _TheirRBM: Any = require_extra("sklearn.neural_network", "sklearn").BernoulliRBM

@@ -18,9 +18,8 @@ from boltzsim.learning.divergence import worst_verdict
 from boltzsim.learning.fitting import fit
 from boltzsim.learning.likelihood import log_likelihood, mode_hints, row_sem, time_left
 from boltzsim.learning.machine import count_parameters
-from boltzsim.learning.observations import matching_rows, visible_labels
 from boltzsim.models import DBN, RBM, BoltzmannMachine, EnergyModel, Model
-from boltzsim.models.data import binary_rows
+from boltzsim.models.data import binary_rows, matching_rows
 
 _THERMAL = ("energy", "entropy", "heat_capacity", "magnetization", "abs_magnetization", "susceptibility", "binder")
 _FROM_LIKELIHOOD = ("mean_log_likelihood", "row_sem", "log_z", "log_z_err")
@@ -101,7 +100,7 @@ def compare(
     positive_number(tol, "tol")
     hints = []
     for name, model in models.items():
-        rows = matching_rows(data, model.n_visible, visible_labels(model), f"data for {name!r}")
+        rows = matching_rows(data, model.names(slice(model.n_visible)), f"data for {name!r}")
         hints.append(mode_hints(model, rows, kT.min(), seed))
 
     shared: dict[str, Any] = {"kT": np.atleast_1d(kT), "method": method, "threads": threads, "progress": progress}

@@ -19,8 +19,8 @@ from boltzsim.estimates.sampling import sample
 from boltzsim.estimates.search import METHODS
 from boltzsim.learning.likelihood import row_sem, time_left
 from boltzsim.learning.marginals import Marginal, numbered_states
-from boltzsim.learning.observations import column_order, visible_labels
 from boltzsim.models import EnergyModel, require_energy_model
+from boltzsim.models.names import order_of
 
 _STATES_AT_ONCE = 2**16
 _FEWEST_SAMPLES, _FIRST_SAMPLES, _MOST_SAMPLED_UNITS = 100, 2000, 2e8
@@ -40,7 +40,7 @@ class _Pair:
         self.p, self.q = require_energy_model(p), require_energy_model(q)
         if p.n_visible != q.n_visible:
             raise InputError(f"p has {p.n_visible} visible units and q has {q.n_visible}; they must be the same units")
-        self.order = column_order(visible_labels(p), visible_labels(q), "p")
+        self.order = order_of(p.names(slice(p.n_visible)), q.names(slice(q.n_visible)), "p")
         self._marginals = Marginal(p), Marginal(q)
         for name, marginal in zip("pq", self._marginals, strict=True):
             if marginal.is_bound:

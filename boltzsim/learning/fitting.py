@@ -20,13 +20,14 @@ from boltzsim.core.results import Fit
 from boltzsim.core.storage import PathLike
 from boltzsim.core.threads import Workers, serial_blas
 from boltzsim.learning.machine import Machine
-from boltzsim.learning.observations import Observations, matching_rows, visible_labels, with_hidden_labels
+from boltzsim.learning.observations import Observations
 from boltzsim.learning.report import Report, infinite_couplings, report_on
 from boltzsim.learning.selection import best_of, choose_l2, default_restarts
 from boltzsim.learning.settings import Options, resolve
 from boltzsim.learning.training import CURVES, UPDATE, Run, Task, Trainer
 from boltzsim.models import DBN, RBM, BoltzmannMachine
-from boltzsim.models.data import binary_rows
+from boltzsim.models.data import binary_rows, matching_rows
+from boltzsim.models.names import by_name, split_names, with_hidden_labels
 from boltzsim.models.parameters import Labels
 
 _REPORTS, _LIFTS = 3, 4
@@ -92,11 +93,16 @@ def fit(
     if is_fresh:
         rows, labels = binary_rows(data)
     else:
-        rows, labels = matching_rows(data, model.n_visible, visible_labels(model)), visible_labels(model)
+        names = model.names(slice(model.n_visible))
+        rows, labels = matching_rows(data, names), None if isinstance(names, range) else tuple(names)
     shapes = _shapes(model, rows.shape[1], n_hidden)
+    if len(axes := split_names(data)[1]) == 2 and axes[0] is not None:
+        sample_weight = by_name(sample_weight, axes[0], "sample_weight")
     train = Observations.of(rows, sample_weight)
     held = (
-        None if validation is None else Observations.of(matching_rows(validation, rows.shape[1], labels, "validation"))
+        None
+        if validation is None
+        else Observations.of(matching_rows(validation, labels or range(rows.shape[1]), "validation"))
     )
     for shape in shapes:
         resolve(options, shape, train, is_fresh=is_fresh)

@@ -17,8 +17,9 @@ from boltzsim.estimates.partition import log_z
 from boltzsim.estimates.search import Plan
 from boltzsim.learning.bounds import bound_draws, bound_log_weights
 from boltzsim.learning.marginals import Marginal
-from boltzsim.learning.observations import distinct_rows, matching_rows, visible_labels
+from boltzsim.learning.observations import distinct_rows
 from boltzsim.models import DBN, EnergyModel, require_energy_model
+from boltzsim.models.data import matching_rows
 
 _MOST_STARTS = 1000
 _BOUNDED = {
@@ -75,7 +76,7 @@ def log_likelihood(
     kT, seed, deadline = temperatures(kT), resolve_seed(seed), Deadline(time_limit)
     Plan.checked(method, rounds, kT)
     positive_number(tol, "tol")
-    rows = matching_rows(data, model.n_visible, visible_labels(model))
+    rows = matching_rows(data, model.names(slice(model.n_visible)))
     require_memory(32 * kT.size * len(rows), f"{len(rows):,} likelihoods at {kT.size:,} temperatures", "use fewer")
     hints = mode_hints(model, rows, kT.min(), seed, starts)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -11,49 +10,10 @@ import numpy as np
 from boltzsim.core.arguments import real_array
 from boltzsim.core.errors import InputError
 from boltzsim.learning.marginals import TERMS_AT_ONCE
-from boltzsim.models import DBN, EnergyModel
-from boltzsim.models.data import binary_rows
-from boltzsim.models.parameters import Labels
 
 _TOO_FEW_TO_HOLD_OUT = 8
 _MOST_SYMMETRIC_PATTERNS = 256
 _FEWEST_REDRAWN, _MOST_REDRAWN = 2**10, 2**17
-
-
-def visible_labels(model: EnergyModel | DBN) -> Labels:
-    labels = model.rbms[0].labels if isinstance(model, DBN) else model.labels
-    return None if labels is None else labels[: model.n_visible]
-
-
-def with_hidden_labels(labels: Labels, n_hidden: int) -> Any:
-    """The columns' names, and new ones for the hidden units."""
-    if labels is None:
-        return None
-    taken = set(labels)
-    names = (f"h{k}" if isinstance(labels[0], str) else k for k in count())
-    return (*labels, *islice((name for name in names if name not in taken), n_hidden))
-
-
-def matching_rows(data: Any, n_visible: int, labels: Labels, name: str = "data") -> np.ndarray:
-    """Checked 0/1 rows for `n_visible` units. Where both sides have names, columns are matched by name."""
-    rows, columns = binary_rows(data, name)
-    if rows.shape[1] != n_visible:
-        hint = "; transpose it, so that each row is one observation" if len(rows) == n_visible else ""
-        raise InputError(f"{name} has {rows.shape[1]} columns, but the model has {n_visible} visible units{hint}")
-    return rows[:, column_order(columns, labels, name)]
-
-
-def column_order(columns: Labels, labels: Labels, name: str) -> list[int] | slice:
-    """Where each of `labels` is among `columns`."""
-    if labels is None or columns is None or labels == columns:
-        return slice(None)
-    place = {str(column): k for k, column in enumerate(columns)}
-    if missing := [label for label in labels if str(label) not in place]:
-        raise InputError(
-            f"{name} has nothing named {missing[0]!r}, which is a visible unit of the model; rename its columns, "
-            "or leave the names off to match by position"
-        )
-    return [place[str(label)] for label in labels]
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,6 @@
 """Checks of data sets: rows of 0/1, of ±1 or of booleans, as arrays or labelled tables."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import scipy.sparse as sp
 
 from boltzsim.core.errors import InputError
 from boltzsim.core.limits import require_memory
+from boltzsim.models.names import Names, carried_names, order_of, split_names
 from boltzsim.models.parameters import Labels, unit_labels
 
 Place = Callable[[int, int], str]
@@ -38,6 +38,15 @@ def binary_rows(data: Any, name: str = "data") -> tuple[np.ndarray, Labels]:
     return np.greater(values, 0, order="C").view(np.int8), labels
 
 
+def matching_rows(data: Any, units: Names, name: str = "data") -> np.ndarray:
+    """Checked 0/1 rows with a column for each of these visible units, in their order."""
+    rows = binary_rows(data, name)[0][:, order_of((split_names(data)[1] or [None])[-1], units, name)]
+    if rows.shape[1] != len(units):
+        hint = "; transpose it, so that each row is one observation" if len(rows) == len(units) else ""
+        raise InputError(f"{name} has {rows.shape[1]} columns, but the model has {len(units)} visible units{hint}")
+    return rows
+
+
 def require_binary(values: np.ndarray, name: str, place: Place, advice: str) -> None:
     """Refuse a numeric table unless it is all 0/1 or all ±1. `place` puts a row and a column into words."""
 
@@ -58,13 +67,11 @@ def require_binary(values: np.ndarray, name: str, place: Place, advice: str) -> 
         )
 
 
-def _values_and_columns(data: Any, name: str) -> tuple[np.ndarray, list[Any] | None]:
-    if "state" in getattr(data, "data_vars", ()):
-        data = data["state"]
-    if "unit" in getattr(data, "dims", ()) and hasattr(data, "variable"):
-        return data.transpose(..., "unit").values.reshape(-1, data.sizes["unit"]), data["unit"].values.tolist()
-    if hasattr(data, "columns") and hasattr(data, "to_numpy"):
-        return data.to_numpy(), list(data.columns)
+def _values_and_columns(data: Any, name: str) -> tuple[np.ndarray, Names | None]:
+    values, axes = split_names(data)
+    if axes:
+        values = np.asarray(values)
+        return values.reshape(-1, values.shape[-1]) if hasattr(data, "dims") and values.size else values, axes[-1]
     if sp.issparse(data):
         require_memory(np.prod(data.shape, dtype=float) * (data.dtype.itemsize + 4), name, "use fewer rows")
         return data.toarray(), None
@@ -81,13 +88,9 @@ def _values_and_columns(data: Any, name: str) -> tuple[np.ndarray, list[Any] | N
         raise InputError(f"{name} must have the shape (row, unit){detail}") from None
 
 
-def _labels(columns: list[Any] | None, name: str) -> Labels:
-    if columns is None or columns == list(range(len(columns))):
-        return None
-    if not all(isinstance(column, Integral) and not isinstance(column, bool) for column in columns):
-        columns = [str(column) for column in columns]
+def _labels(columns: Names | None, name: str) -> Labels:
     try:
-        return unit_labels(columns, len(columns))
+        return unit_labels(carried_names(columns), len(columns or ()))
     except InputError as error:
         raise InputError(f"the column names of {name} become labels, and {error}") from None
 

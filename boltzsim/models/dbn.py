@@ -9,6 +9,7 @@ from boltzsim.core.arguments import one_temperature
 from boltzsim.core.errors import InputError
 from boltzsim.core.threads import serial_blas
 from boltzsim.models.base import Model
+from boltzsim.models.names import Names
 from boltzsim.models.rbm import RBM
 
 
@@ -33,13 +34,17 @@ class DBN(Model):
     def n_visible(self) -> int:
         return self.rbms[0].n_visible
 
+    def names(self, part: slice = slice(None)) -> Names:
+        """Those of the bottom layer's units."""
+        return self.rbms[0].names(slice(self.n_visible))[part]
+
     def transform(self, v: ArrayLike, *, kT: float) -> np.ndarray:
         """Features of the 0/1 rows `v`: the top layer's probabilities, each layer fed with those of the one below."""
         from scipy.special import expit
 
         kT = one_temperature(kT)
         features = self.rbms[0].p_hidden(v, kT=kT)
-        with serial_blas:
+        with serial_blas, np.errstate(over="ignore"):
             for rbm in self.rbms[1:]:
                 features = expit((features @ rbm.weights.T + rbm.hidden_bias) / kT)
         return features

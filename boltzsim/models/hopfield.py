@@ -9,9 +9,9 @@ from boltzsim.core.arguments import one_of, real_array
 from boltzsim.core.errors import InputError
 from boltzsim.core.limits import require_memory
 from boltzsim.core.threads import serial_blas
-from boltzsim.models.base import EnergyModel
-from boltzsim.models.pairwise import Ising
-from boltzsim.models.parameters import BINARY, SPIN, checked_states, read_only, unit_labels
+from boltzsim.models.names import order_of, split_names
+from boltzsim.models.pairwise import EnergyModel, Ising
+from boltzsim.models.parameters import BINARY, SPIN, agreed_labels, checked_states, read_only
 
 
 def _hebb(spins: np.ndarray) -> np.ndarray:
@@ -53,15 +53,18 @@ class Hopfield(EnergyModel):
     rule: str
 
     def __init__(self, patterns: ArrayLike, rule: str = "hebb", *, labels: Any = None) -> None:
-        rows = np.atleast_2d(real_array(patterns, "patterns"))
+        rows = np.atleast_2d(real_array(split_names(patterns)[0], "patterns"))
         if rows.ndim != 2 or rows.size == 0:
             raise InputError(f"patterns must have shape (pattern, unit) and not be empty, not {rows.shape}")
         n_units = rows.shape[1]
         require_memory(32 * n_units**2, f"a Hopfield net of {n_units:,} units", "use fewer units")
+        names = (split_names(patterns)[1] or [None])[-1]
+        labels = agreed_labels(labels, n_units, names)
+        rows = rows[:, order_of(names, labels or range(n_units), "patterns")]
         self._define(
-            patterns=read_only(checked_states(rows, "patterns", n_units, SPIN if rows.all() else BINARY)),
+            patterns=read_only(checked_states(rows, "patterns", range(n_units), SPIN if rows.all() else BINARY)),
             rule=one_of(rule, "rule", _RULES),
-            labels=unit_labels(labels, n_units),
+            labels=labels,
         )
 
     @property

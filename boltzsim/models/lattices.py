@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from boltzsim.core.arguments import one_of, whole_number
+from boltzsim.core.arguments import one_of, real_array, whole_number
 from boltzsim.core.errors import InputError
 from boltzsim.core.limits import require_model_size
 
@@ -53,6 +54,7 @@ class Lattice:
         once = sp.csr_array((values.ravel(), (first, second)), shape=(self.n_sites, self.n_sites))
         return once + once.T
 
-    def per_site(self, values: np.ndarray) -> np.ndarray:
-        """Flatten values that are laid out like the lattice."""
-        return values.ravel() if values.shape == self.shape else values
+    def per_site(self, field: Any) -> Any:
+        """Flatten a field that is laid out like the lattice. A flat one keeps any names that it has."""
+        values = real_array(field, "field")
+        return values.ravel() if values.ndim > 1 and values.shape == self.shape else field

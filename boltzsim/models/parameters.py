@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from boltzsim.core.arguments import real_array
 from boltzsim.core.errors import InputError
 from boltzsim.core.limits import require_model_size
+from boltzsim.models.names import Names, by_name, carried_names, is_numbering, order_of, split_names
 
 # A dense array or a `csr_array`.
 Matrix: TypeAlias = Any
@@ -25,6 +26,38 @@ def read_only(array: Matrix) -> Matrix:
     for part in (array.data, array.indices, array.indptr) if sp.issparse(array) else (array,):
         part.flags.writeable = False
     return array
+
+
+def entries(matrix: Matrix) -> np.ndarray:
+    """The numbers that a matrix stores."""
+    return matrix.data if sp.issparse(matrix) else matrix
+
+
+def pairwise_parameters(
+    pairs: Any, pairs_name: str, singles: Any, singles_name: str, labels: Any
+) -> tuple[Matrix, np.ndarray, Labels]:
+    """A checked coupling matrix and vector, in the order of `labels`, or else of the names that they carry."""
+    (pairs, axes), (singles, own) = split_names(pairs, ()), split_names(singles)
+    rows, columns = axes if len(axes) == 2 else (None, None)
+    own_names = own[0] if len(own) == 1 else None
+    if (n_units := (getattr(pairs, "shape", None) or [len(pairs) if np.iterable(pairs) else 0])[0]) > 0:
+        labels = agreed_labels(labels, n_units, columns, rows, own_names)
+        wanted = labels or range(n_units)
+        if rows is not None or columns is not None:
+            # A matrix that names one side only lists its units in that order on both.
+            rows, columns = (columns if is_numbering(rows) else rows), (rows if is_numbering(columns) else columns)
+            pairs = pairs[order_of(rows, wanted, pairs_name)][:, order_of(columns, wanted, pairs_name)]
+        singles = singles if own_names is None else singles[order_of(own_names, wanted, singles_name)]
+    matrix = coupling_matrix(pairs, pairs_name)
+    return matrix, unit_vector(singles, singles_name, n_units), labels
+
+
+def agreed_labels(labels: Any, n_units: int, first: Names | None, *others: Names | None) -> Labels:
+    """`labels`, or else the names on the `first` axis, or else on another that does not merely shuffle indices."""
+    if labels is None:
+        naming = [names for names in others if names is not None and set(names) != set(range(n_units))]
+        labels = carried_names(*(names for names in (first, *naming) if names is not None and len(names) == n_units))
+    return unit_labels(labels, n_units)
 
 
 def coupling_matrix(value: Any, name: str) -> Matrix:
@@ -54,7 +87,7 @@ def coupling_matrix(value: Any, name: str) -> Matrix:
                 f"{matrix[j, i]:g}. If each pair is listed once, as in a triangular matrix M, pass M + M.T; "
                 "if both entries are estimates of one coupling, pass (M + M.T) / 2"
             )
-        matrix = (matrix + matrix.T) / 2
+        matrix = matrix / 2 + matrix.T / 2
     return read_only(matrix)
 
 
@@ -91,8 +124,9 @@ def unit_labels(labels: Any, n_units: int) -> Labels:
     return names
 
 
-def checked_states(states: Any, name: str, width: int, values: tuple[int, int]) -> np.ndarray:
-    """States as int8, with the units along the last axis."""
+def checked_states(states: Any, name: str, units: Names, values: tuple[int, int]) -> np.ndarray:
+    """States as int8, with the `units` along the last axis, in their order."""
+    states, width = by_name(states, units, name), len(units)
     array = states if isinstance(states, np.ndarray) and states.dtype.kind in "biu" else real_array(states, name)
     if array.ndim == 0 or array.shape[-1] != width:
         raise InputError(f"{name} must have {width} units along the last axis, not shape {array.shape}")

@@ -17,6 +17,7 @@ from boltzsim.core.threads import Workers
 from boltzsim.kernels.annealing import anneal
 from boltzsim.kernels.lanes import aligned_zeros
 from boltzsim.models import EnergyModel
+from boltzsim.models.names import by_name, states_at_temperatures
 from boltzsim.samplers.chains import Chains, fading_pull
 from boltzsim.samplers.spacing import Spacing
 from boltzsim.samplers.system import System
@@ -90,7 +91,11 @@ def ais(
     stops, which = np.unique(targets, return_inverse=True)
     steps = whole_number(steps, "steps", len(stops))
     fields = None if reference is None else _reference_fields(model, reference)
-    starts = None if reverse_from is None else _checked_starts(model, reverse_from, kT.size, chains)
+    starts = (
+        None
+        if reverse_from is None
+        else _checked_starts(model, states_at_temperatures(reverse_from, kT), kT.size, chains)
+    )
     chains = whole_number(256 if chains is None else chains, "chains") if starts is None else starts.shape[1]
     size = 40 * steps + kT.size * chains * (model.n_units + 8)
     require_memory(size, f"{steps:,} steps of {chains:,} chains", "use fewer steps or chains")
@@ -137,7 +142,7 @@ def ais(
 
 
 def _reference_fields(model: EnergyModel, reference: ArrayLike) -> np.ndarray:
-    means, (low, high) = real_array(reference, "reference"), model.values
+    means, (low, high) = real_array(by_name(reference, model.names(), "reference"), "reference"), model.values
     if means.shape != (model.n_units,) or not ((low < means) & (means < high)).all():
         raise InputError(f"reference must give each of the {model.n_units} units a mean strictly inside {model.values}")
     # Rounded as the kernels will, so that the reference's ln Z is that of the distribution they use.

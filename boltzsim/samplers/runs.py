@@ -15,6 +15,7 @@ from boltzsim.core.progress import progress_bar
 from boltzsim.core.seeds import generator
 from boltzsim.core.threads import Workers
 from boltzsim.models import EnergyModel
+from boltzsim.models.names import states_at_temperatures
 from boltzsim.samplers.ladders import Ladders
 from boltzsim.samplers.observers import Observables, checked_observables
 from boltzsim.samplers.series import Series
@@ -67,7 +68,7 @@ class Run:
             whole_number(thin, "thin"),
         )
         system = System.of(model, clamp)
-        spins = None if init is None else model.to_spins(init, "init")
+        spins = None if init is None else model.to_spins(states_at_temperatures(init, kT), "init")
         if chains is None:
             chains = spins.shape[-2] if spins is not None and spins.ndim > 1 else default_chains
         chains = whole_number(chains, "chains")
