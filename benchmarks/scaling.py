@@ -6,17 +6,17 @@ import boltzsim as bs
 from benchmarks.harness import chosen, per_second, print_table
 from benchmarks.sampling import CRITICAL, gibbs_rate, mnist, random_graph
 from boltzsim.core.threads import Workers
-from boltzsim.samplers.ladders import Ladders
+from boltzsim.samplers.replicas import Replicas
 from boltzsim.samplers.system import System
 
 
 def bare_rate(model, kT, chains) -> float:
     """Updates a second of the compiled loop alone, with nothing set up, recorded or labelled."""
-    system, rng = System.of(model), np.random.default_rng(1)
+    system, rng = System.checked(model, np.array(kT)), np.random.default_rng(1)
     with Workers() as workers:
-        ladders = Ladders(system, np.repeat(system.betas(np.array(kT)), chains)[:, None], rng, workers)
-        ladders.chains.start_independent(rng)
-        return per_second(ladders.run, 0.3) * ladders.betas.size * model.n_units
+        replicas = Replicas(system, np.repeat(system.betas(np.array(kT)), chains)[:, None], rng, workers)
+        replicas.draw_from_reference(rng)
+        return per_second(replicas.sweep, 0.3) * replicas.betas.size * model.n_units
 
 
 def against_bare(build, kT, chains, **options):

@@ -19,15 +19,12 @@ def data():
 
 @pytest.fixture
 def force_kernel(monkeypatch):
-    """Call it with a kernel's name to have the samplers use that one, whatever it costs."""
-    from boltzsim.samplers.system import System
+    """Call it with a layout's name to have the samplers use that one, whatever it costs."""
+    from boltzsim.kernels.sweeps import registry
 
-    costs = System.costs
+    cheapest, kinds = registry.cheapest, registry.LAYOUTS | registry.CLUSTER_LAYOUTS
 
     def force(name):
-        def only(system, replicas, *, cluster=False, pulled=False):
-            return {name: min(costs(system, replicas, pulled=pulled).values())}
-
-        monkeypatch.setattr(System, "costs", only)
+        monkeypatch.setattr(registry, "cheapest", lambda *arguments: (kinds[name], cheapest(*arguments)[1]))
 
     return force

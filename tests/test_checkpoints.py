@@ -14,7 +14,7 @@ from boltzsim import checkpoints
 from boltzsim.checkpoints import Checkpoint
 from boltzsim.core.storage import atomic_path
 from boltzsim.fingerprints import fingerprint
-from boltzsim.samplers.chains import Chains
+from boltzsim.samplers.replicas import Replicas
 
 GLASS = bs.Ising.spin_glass((6, 6), seed=1)
 
@@ -137,7 +137,7 @@ def test_a_run_killed_twenty_times_goes_on_from_each_checkpoint_to_the_same_bits
             time.sleep(120)
 
     monkeypatch.setattr(Checkpoint, "save_if_due", save_each_step)
-    monkeypatch.setattr(Chains, "slice_sweeps", 2)
+    monkeypatch.setattr(Replicas, "slice_sweeps", 2)
     run(None)
     needed = steps()
     assert needed >= 100
@@ -182,7 +182,7 @@ def test_every_kind_of_run_goes_on_to_the_same_bits_on_any_threads(path, monkeyp
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Checkpoint, "save_if_due", save_and_stop)
-    monkeypatch.setattr(Chains, "slice_sweeps", 4)
+    monkeypatch.setattr(Replicas, "slice_sweeps", 4)
     unbroken, needed = run(), len(steps)
     stops = {needed + max(1, int(share * needed)) for share in (0.05, 0.3, 0.55, 0.8)}
     for index in range(len(stops)):

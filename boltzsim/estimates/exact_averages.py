@@ -6,10 +6,10 @@ import numpy as np
 
 from boltzsim.core.seeds import generator
 from boltzsim.core.threads import serial_blas
-from boltzsim.estimates.asking import Asking
-from boltzsim.estimates.probe import Probe, Tally
+from boltzsim.estimates.accumulators import Probe, Tally
+from boltzsim.estimates.dispatch import Asking
+from boltzsim.estimates.jackknife import GROUPS, Sums
 from boltzsim.estimates.quantities import Quantities, state_quantities, state_values, unknown
-from boltzsim.estimates.replicates import GROUPS, Sums
 from boltzsim.exact import Solver
 
 # Up to this many units, the user's functions are applied to every state.
@@ -34,6 +34,10 @@ def exact_averages(call: Asking, kT: np.ndarray, probe: Probe, rtol: float) -> E
 
     def solve(solver: Solver) -> ExactAverages:
         moments = solver.moments(1 / kT, probe.correlations, call.workers, call.deadline)
+        moments["m"] = moments["unit_mean"][:, : call.model.n_visible].mean(axis=1)
+        if (chances := moments.pop("count_up", None)) is not None:
+            m = np.linspace(-1, 1, chances.shape[1])
+            moments |= {"abs_m": chances @ abs(m), "m2": chances @ m**2, "m4": chances @ m**4}
         if probe.observers and not probe.across_chains and call.model.n_units <= _MOST_LISTED_UNITS:
             moments |= _observed_on_every_state(call, kT, probe, moments["log_z"])
         values = state_values(probe, moments, kT, symmetric)

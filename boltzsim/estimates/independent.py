@@ -7,15 +7,14 @@ from itertools import count
 import numpy as np
 
 from boltzsim.core.threads import serial_blas
-from boltzsim.estimates.by_annealing import ByAnnealing
-from boltzsim.estimates.by_tempering import ByTempering
-from boltzsim.estimates.cover import Cover
+from boltzsim.estimates.jackknife import GROUPS
+from boltzsim.estimates.methods.ais import ByAnnealing
+from boltzsim.estimates.methods.tempering import ByTempering
+from boltzsim.estimates.phases.strata import Cover
 from boltzsim.estimates.population import Population, pack
-from boltzsim.estimates.question import Method, Question
-from boltzsim.estimates.replicates import GROUPS
-from boltzsim.samplers.chains import independent_spins
+from boltzsim.estimates.problem import Method, Question
 from boltzsim.samplers.diagnostics import Summary
-from boltzsim.samplers.ladders import Ladders
+from boltzsim.samplers.replicas import Replicas, independent_spins, sweep_seconds
 
 # Endless batches of ±1 rows over the free units.
 Stream = Iterator[np.ndarray]
@@ -30,7 +29,7 @@ _SPACING = 2.0
 _CLIPPED_WEIGHT = 0.005
 
 
-def _slowness(question: Question, ladders: Ladders, thin: int, rng: np.random.Generator) -> tuple[float, float]:
+def _slowness(question: Question, replicas: Replicas, thin: int, rng: np.random.Generator) -> tuple[float, float]:
     """R-hat, and the autocorrelation time in draws, of the slowest of: the energy, the magnetization, the overlaps with
     the heaviest modes and some random directions. Overlaps of a symmetric system count without their sign."""
     system, n_units = question.system, len(question.system.free)
@@ -40,31 +39,31 @@ def _slowness(question: Question, ladders: Ladders, thin: int, rng: np.random.Ge
         independent_spins(rng, _RANDOM_DIRECTIONS, n_units, None),
     ]
     columns = np.concatenate(directions).astype(np.float32).T
-    batch = int(2 ** np.clip(np.log2(2**23 / (ladders.n_ladders * system.n_units)) // 1, 0, np.log2(_PILOT_DRAWS)))
+    batch = int(2 ** np.clip(np.log2(2**23 / (replicas.n_ladders * system.n_units)) // 1, 0, np.log2(_PILOT_DRAWS)))
     series = []
     for _ in range(_PILOT_DRAWS // batch):
-        record = ladders.record([ladders.n_rungs - 1], batch, thin, states=batch)
-        ladders.run(batch * thin, record, question.deadline.check)
+        record = replicas.new_record([replicas.n_rungs - 1], batch, thin, states=batch)
+        replicas.sweep(batch * thin, record, question.deadline.check)
         with serial_blas:
             overlaps = system.free_part(record.state[0]) @ columns
         series.append(np.dstack([record.energy[0], abs(overlaps) if system.symmetric else overlaps]))
     found = np.array([Summary(one).r_hat_and_ess() for one in np.moveaxis(np.concatenate(series, axis=1), 2, 0)])
     r_hat, ess = np.nan_to_num(found[:, 0], nan=1), np.nan_to_num(found[:, 1], nan=np.inf)
-    return r_hat.max(), ladders.n_ladders * _PILOT_DRAWS / max(ess.min(), 1)
+    return r_hat.max(), replicas.n_ladders * _PILOT_DRAWS / max(ess.min(), 1)
 
 
-def _thinned(question: Question, ladders: Ladders, thin: int, wanted: int) -> Stream:
-    most = min(0.3 / (thin * ladders.chains.sweep_seconds), 2**24 / ladders.n_ladders / question.system.n_units)
-    draws = int(np.clip(most, 1, -(-wanted // ladders.n_ladders)))
+def _thinned(question: Question, replicas: Replicas, thin: int, wanted: int) -> Stream:
+    most = min(0.3 / (thin * replicas.sweep_seconds), 2**24 / replicas.n_ladders / question.system.n_units)
+    draws = int(np.clip(most, 1, -(-wanted // replicas.n_ladders)))
     while True:
-        record = ladders.record([ladders.n_rungs - 1], draws, thin, states=draws)
-        ladders.run(draws * thin, record, question.deadline.check)
+        record = replicas.new_record([replicas.n_rungs - 1], draws, thin, states=draws)
+        replicas.sweep(draws * thin, record, question.deadline.check)
         yield question.system.free_part(record.state[0]).swapaxes(0, 1).reshape(-1, len(question.system.free))
 
 
-def _spacing(question: Question, ladders: Ladders, thin: int, rng: np.random.Generator) -> int | None:
+def _spacing(question: Question, replicas: Replicas, thin: int, rng: np.random.Generator) -> int | None:
     """The sweeps between independent draws, or None if a pilot run with this thinning is too short to tell."""
-    r_hat, time = _slowness(question, ladders, thin, rng)
+    r_hat, time = _slowness(question, replicas, thin, rng)
     return int(np.ceil(_SPACING * max(time, 1) * thin)) if r_hat < 1.03 and time < 8 else None
 
 
@@ -75,20 +74,22 @@ def gibbs_stream(question: Question, wanted: int, most_pilots: int) -> tuple[Str
     """
     system, rng, means = question.system, question.generator("gibbs"), question.modes.means
     chains = GROUPS * (1 + len(means) // GROUPS)
-    ladders = Ladders(system, np.full((chains, 1), question.stops[0]), rng, question.workers, cluster=question.cluster)
+    replicas = Replicas(
+        system, np.full((chains, 1), question.stops[0]), rng, question.workers, cluster=question.cluster
+    )
     starts = independent_spins(rng, chains, len(system.free), None)
     starts[: len(means)] = np.where(rng.uniform(-1, 1, means.shape) < means, 1, -1)
-    ladders.chains.start_from(starts)
-    ladders.run(_PILOT_DRAWS // 4, between=question.deadline.check)
+    replicas.set_states(starts)
+    replicas.sweep(_PILOT_DRAWS // 4, between=question.deadline.check)
     for pilots in range(1, most_pilots + 1):
-        if (thin := _spacing(question, ladders, 2 ** (pilots - 1), rng)) is not None:
-            return _thinned(question, ladders, thin, wanted), pilots
+        if (thin := _spacing(question, replicas, 2 ** (pilots - 1), rng)) is not None:
+            return _thinned(question, replicas, thin, wanted), pilots
     return None
 
 
 def gibbs_pilots_within(question: Question, seconds: float) -> int:
     """How many pilot runs, each twice as long as the last, take about this long."""
-    first = _PILOT_DRAWS * question.system.sweep_seconds(2 * GROUPS, cluster=question.cluster)
+    first = _PILOT_DRAWS * sweep_seconds(question.system, 2 * GROUPS, cluster=question.cluster)
     return int(np.clip(np.log2(seconds / first + 1), 1, 10))
 
 
@@ -116,8 +117,8 @@ def checked_streams(method: Method, log_z: float, wanted: int, rng: np.random.Ge
 
     def from_ladders() -> Stream:
         assert isinstance(method, ByTempering) and method.ladders is not None
-        thin = next(filter(None, (_spacing(question, method.ladders, 2**k, rng) for k in count())))
-        yield from _thinned(question, method.ladders, thin, wanted)
+        thin = next(filter(None, (_spacing(question, method.replicas, 2**k, rng) for k in count())))
+        yield from _thinned(question, method.replicas, thin, wanted)
 
     assert isinstance(method, ByAnnealing | ByTempering)
     cover = method.cover

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boltzsim.estimates.replicates import GROUPS, finite_peak, log_leave_one_out, log_sum
+from boltzsim.estimates.jackknife import GROUPS, finite_peak, log_leave_one_out, log_sum
 
 _NORMAL_DECILE = 1.2816
 

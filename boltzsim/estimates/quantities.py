@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from boltzsim.estimates.probe import Probe
-from boltzsim.estimates.question import Question
-from boltzsim.estimates.replicates import Estimate, Sums, standard_error
+from boltzsim.estimates.accumulators import Probe
+from boltzsim.estimates.jackknife import Estimate, Sums, standard_error
+from boltzsim.estimates.problem import Question
 from boltzsim.models.parameters import BINARY
 
 THERMAL = ("energy", "entropy", "heat_capacity")

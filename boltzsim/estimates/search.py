@@ -9,11 +9,11 @@ import numpy as np
 from boltzsim.core.arguments import one_of, whole_number
 from boltzsim.core.clock import OutOfTime
 from boltzsim.core.errors import InputError
-from boltzsim.estimates.by_annealing import ByAnnealing
-from boltzsim.estimates.by_integration import MANY_UNITS, ByIntegration
-from boltzsim.estimates.by_tempering import ByTempering
-from boltzsim.estimates.question import Method, Question
-from boltzsim.estimates.replicates import Estimate
+from boltzsim.estimates.jackknife import Estimate
+from boltzsim.estimates.methods.ais import ByAnnealing
+from boltzsim.estimates.methods.integration import MANY_UNITS, ByIntegration
+from boltzsim.estimates.methods.tempering import ByTempering
+from boltzsim.estimates.problem import Method, Question
 from boltzsim.samplers.spacing import MOST_RUNGS, Spacing
 
 SAMPLED: dict[str, Any] = {kind.name: kind for kind in (ByAnnealing, ByTempering, ByIntegration)}

@@ -15,7 +15,6 @@ from boltzsim.exact.parts import Parts
 from boltzsim.exact.solver import Problem, Request, Solver, TooCostly
 from boltzsim.exact.torus import Torus, torus_shape
 from boltzsim.exact.unfrustrated import Unfrustrated, satisfying_spins
-from boltzsim.models.pairwise import EnergyModel
 
 _TASKS = {"log_z": "ln Z", "moments": "averages", "sample": "samples", "ground": "ground state"}
 _ALWAYS_ENUMERATED = 18
@@ -28,7 +27,7 @@ _SECONDS_TO_PLAN_A_PART = 1e-3
 
 
 def choose(
-    model: EnergyModel,
+    problem: Problem,
     task: str,
     n_temperatures: int,
     seconds: float,
@@ -45,8 +44,6 @@ def choose(
     models need.
     """
     one_of(task, "task", _TASKS)
-    ising = model.to_ising()
-    problem = Problem(ising.couplings, ising.fields, np.arange(model.n_units) < model.n_visible, ising.offset)
     request = Request(
         task, n_temperatures, _A_DAY if seconds == np.inf else seconds, correlations, n_samples, float(max_beta)
     )

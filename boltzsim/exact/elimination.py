@@ -9,10 +9,10 @@ import scipy.sparse as sp
 
 from boltzsim.exact.ordering import MAX_WIDTH, SECONDS_PER_ENTRY, Order
 from boltzsim.exact.solver import Averages, Problem, Request, Runner, Solver, sample_jobs, stacked
-from boltzsim.kernels import elimination as kernels
-from boltzsim.kernels.doubles import WIDTH
-from boltzsim.kernels.elimination import CHUNK, NONE, Tree
-from boltzsim.kernels.lanes import aligned_zeros
+from boltzsim.kernels.exact import elimination as kernels
+from boltzsim.kernels.exact.elimination import CHUNK, NONE, Tree
+from boltzsim.kernels.simd.doubles import WIDTH
+from boltzsim.kernels.simd.vectors import aligned_zeros
 
 # Conditional chances kept at once for the way back. Past this, earlier steps are done again for each segment.
 SEGMENT_ENTRIES = 2**27

@@ -9,9 +9,9 @@ import scipy.sparse as sp
 
 from boltzsim.exact.blocks import BlockSum, Tally, draw_columns, own_energies, spin_rows
 from boltzsim.exact.solver import Problem, Request, power_of_two
-from boltzsim.kernels.doubles import UNDERFLOW, WIDTH
-from boltzsim.kernels.enumeration import MIN_ROWS, add_weights, row_minima
-from boltzsim.kernels.lanes import aligned, aligned_zeros
+from boltzsim.kernels.exact.enumeration import MIN_ROWS, add_weights, row_minima
+from boltzsim.kernels.simd.doubles import UNDERFLOW, WIDTH
+from boltzsim.kernels.simd.vectors import aligned, aligned_zeros
 
 # Factors are raised to exp(-_FLOOR), so products never underflow. A sum above exp(-_TRUSTED) cannot feel that.
 _FLOOR, _TRUSTED = 345.0, 290.0

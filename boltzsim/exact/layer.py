@@ -8,9 +8,9 @@ import numpy as np
 
 from boltzsim.exact.blocks import BlockSum, Tally, draw_columns, log_sum_exp, own_energies, spin_rows
 from boltzsim.exact.solver import Problem, Request, power_of_two
-from boltzsim.kernels.graphs import independent_set
-from boltzsim.kernels.lanes import aligned
-from boltzsim.kernels.layer_sum import STRIP, count_distributions, excitations, field_magnitudes, log_products
+from boltzsim.kernels.exact.layer_sum import STRIP, count_distributions, excitations, field_magnitudes, log_products
+from boltzsim.kernels.graphs.colouring import colours_of
+from boltzsim.kernels.simd.vectors import aligned
 
 # Nats by which a running product may grow or shrink before it is rescaled.
 _RANGE = 650.0
@@ -22,10 +22,8 @@ _SECONDS_BY_PRODUCT = 0.1e-9
 def find_layer(problem: Problem) -> np.ndarray:
     """A mask of many spins of which no two are coupled: the larger side, if the model is connected and bipartite."""
     odd, degrees = problem.walk[1] % 2, problem.degrees
-    layers = np.zeros((3, len(problem)), bool)
-    for layer, side in zip(layers, (0, odd, 1 - odd), strict=True):
-        independent_set(*problem.adjacency, np.argsort(side * len(problem) + degrees, kind="stable"), layer)
-    return layers[layers.sum(axis=1).argmax()]
+    orders = (np.argsort(side * len(problem) + degrees, kind="stable") for side in (0, odd, 1 - odd))
+    return max((colours_of(problem.graph, order) == 0 for order in orders), key=np.sum)
 
 
 class LayerSum(BlockSum):

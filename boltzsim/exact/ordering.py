@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boltzsim.exact.solver import Problem
-from boltzsim.kernels.graphs import grow_regions
-from boltzsim.kernels.ordering import OUT_OF_ROOM, TIE_BITS, eliminate_greedily, workspace
+from boltzsim.kernels.graphs.min_fill import OUT_OF_ROOM, TIE_BITS, eliminate_greedily, workspace
+from boltzsim.kernels.graphs.walks import adjacency, grow_regions, walk_from
 
 MAX_WIDTH = 36
 SECONDS_PER_ENTRY = 3e-9
@@ -46,7 +46,7 @@ def greedy_order(
     max_entries: float = np.inf,
 ) -> Order:
     """Lowest tier first, and within a tier the unit that adds fewest edges. It may stop short, at the limits."""
-    n, neighbours = len(problem), problem.adjacency[1]
+    n, neighbours = len(problem), adjacency(problem.graph)[1]
     owners = np.arange(n, dtype=np.int32).repeat(problem.degrees)
     once = owners < neighbours
     pairs, strengths = np.array([owners[once], neighbours[once]]), np.append(problem.graph.data[once], 0.0)
@@ -66,15 +66,15 @@ def greedy_order(
 def _tiers(problem: Problem) -> Iterator[np.ndarray | None]:
     """Ways to eliminate. Minimum fill alone grows many fronts that meet in a wide table; a sweep keeps a single one."""
     yield None
-    visits, _ = problem.walk_from(int(problem.walk[0][-1]))
-    visits, levels = problem.walk_from(int(visits[-1]))
+    visits, _ = walk_from(problem.graph, int(problem.walk[0][-1]))
+    visits, levels = walk_from(problem.graph, int(visits[-1]))
     # On a bipartite lattice every other level can go first in tiny tables, which halves the wide steps.
     yield levels * (levels % 2)
     yield levels
     yield levels * (1 - levels % 2)
     yield np.arange(len(problem))
     # Fronts halfway between the two ends are straight on lattices where those around one end have corners.
-    balance = levels - problem.walk_from(int(visits[-1]))[1]
+    balance = levels - walk_from(problem.graph, int(visits[-1]))[1]
     yield balance - balance.min()
 
 
@@ -91,7 +91,7 @@ def _is_tangled(problem: Problem) -> bool:
     queue, regions, touching = np.empty(n, np.int64), np.full(n, -1), np.zeros((_REGIONS, _REGIONS), bool)
     queue[:_REGIONS] = np.random.default_rng(0).choice(n, _REGIONS, replace=False)
     regions[queue[:_REGIONS]] = np.arange(_REGIONS)
-    grow_regions(*problem.adjacency, queue, regions, touching)
+    grow_regions(*adjacency(problem.graph), queue, regions, touching)
     return np.triu(touching, 1).sum() > MAX_WIDTH * _REGIONS
 
 
@@ -128,7 +128,7 @@ def find_order(problem: Problem, seconds_to_beat: float = np.inf, time_limit: fl
     # Patches at its two ends show far sooner which way suits a large graph, or that none does.
     max_entries, visits = min(max_entries, allowed), problem.walk[0]
     projected = np.inf
-    for walk in problem.walk_from(int(visits[-1]))[0], visits:
+    for walk in walk_from(problem.graph, int(visits[-1]))[0], visits:
         in_patch, way = _search(problem.subset(np.sort(walk[:_PATCH_SIZE])), max_entries)
         if in_patch is None:
             return None

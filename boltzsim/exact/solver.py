@@ -12,7 +12,8 @@ import scipy.sparse as sp
 from boltzsim.core.clock import Deadline
 from boltzsim.core.errors import InputError
 from boltzsim.core.threads import Workers, serial_blas
-from boltzsim.kernels.graphs import breadth_first
+from boltzsim.kernels.graphs.walks import walk_from
+from boltzsim.models.conditional import Conditional
 from boltzsim.models.parameters import Matrix
 
 T = TypeVar("T")
@@ -37,6 +38,12 @@ class Problem:
     visible: np.ndarray
     offset: float = 0.0
 
+    @staticmethod
+    def of(given: Conditional, scale: float = 1.0) -> "Problem":
+        """The free units, with energies in units of `scale`, and without the energy of the held ones."""
+        couplings = given.couplings if scale == 1 else given.couplings / scale
+        return Problem(couplings, given.fields / scale, given.free < given.n_visible, given.offset / scale)
+
     def __len__(self) -> int:
         return len(self.fields)
 
@@ -45,24 +52,13 @@ class Problem:
         return sp.csr_array(self.couplings)
 
     @cached_property
-    def adjacency(self) -> tuple[np.ndarray, np.ndarray]:
-        """The graph's CSR arrays in fixed types, so that each kernel is compiled once."""
-        return self.graph.indptr.astype(np.int64), self.graph.indices.astype(np.int32)
-
-    @cached_property
     def degrees(self) -> np.ndarray:
-        return np.diff(self.adjacency[0])
+        return np.diff(self.graph.indptr).astype(np.int64)
 
     @cached_property
     def walk(self) -> tuple[np.ndarray, np.ndarray]:
-        """`walk_from` the spin with the most neighbours."""
-        return self.walk_from(int(self.degrees.argmax()))
-
-    def walk_from(self, root: int) -> tuple[np.ndarray, np.ndarray]:
-        """The spins in breadth-first order, part after part, and each one's distance from the first of its part."""
-        visits, levels = np.empty(len(self), np.int64), np.full(len(self), -1)
-        breadth_first(*self.adjacency, root, visits, levels)
-        return visits, levels
+        """The breadth-first walk from the spin with the most neighbours."""
+        return walk_from(self.graph, int(self.degrees.argmax()))
 
     def subset(self, units: np.ndarray | slice) -> "Problem":
         """These spins alone, without the offset."""
@@ -127,8 +123,8 @@ class Solver:
     def moments(self, betas: np.ndarray, correlations: bool, workers: Workers, deadline: Deadline) -> Averages:
         """Averages of the ±1 spins, along a first axis for `betas`.
 
-        Always "log_z", "energy", "energy_variance", "unit_mean" and "m", the mean visible spin. Where affordable,
-        also "abs_m", "m2" and "m4" together, and if asked for "correlation".
+        Always "log_z", "energy", "energy_variance" and "unit_mean". Where affordable, also "count_up", the
+        distribution of the number of visible spins that are up, and if asked for "correlation".
         """
         betas = np.asarray(betas, float)
         with serial_blas:
@@ -137,10 +133,6 @@ class Solver:
             found["energy"] = found["energy"] + self.problem.offset
             if not self.problem.fields.any():
                 found["unit_mean"] = np.zeros_like(found["unit_mean"])
-            found["m"] = found["unit_mean"][:, self.problem.visible].mean(axis=1)
-            if (chances := found.pop("count_up", None)) is not None:
-                m = np.linspace(-1, 1, chances.shape[1])
-                found |= {"abs_m": chances @ abs(m), "m2": chances @ m**2, "m4": chances @ m**4}
         return found
 
     def sample(self, beta: float, n: int, rng: np.random.Generator, workers: Workers, deadline: Deadline) -> np.ndarray:
@@ -158,8 +150,7 @@ class Solver:
         raise NotImplementedError(f"{self.name} gives no sums")
 
     def _averages(self, betas: np.ndarray, correlations: bool, run: Runner) -> Averages:
-        """As `moments`, without the offset, and with "count_up", the distribution of the number of visible spins that
-        are up, in place of the magnetization's moments."""
+        """As `moments`, without the offset."""
         raise NotImplementedError(f"{self.name} gives no sums")
 
     def _sample(self, beta: float, n: int, rng: np.random.Generator, run: Runner) -> np.ndarray:

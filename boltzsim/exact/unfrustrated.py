@@ -3,13 +3,13 @@
 import numpy as np
 
 from boltzsim.exact.solver import Problem, Runner, Solver
-from boltzsim.kernels.graphs import align_in_turn
+from boltzsim.kernels.graphs.walks import aligned_spins
 
 
 def satisfying_spins(problem: Problem) -> np.ndarray | None:
     """Such a state of a connected problem, if it has one."""
-    spins = np.zeros(len(problem), np.int8)
-    if not align_in_turn(*problem.adjacency, problem.graph.data.copy(), problem.walk[0], spins):
+    graph, spins = problem.graph, aligned_spins(problem.graph, problem.walk[0])
+    if (graph.data * spins[graph.indices] * spins.repeat(problem.degrees) < 0).any():
         return None
     return next((state for state in (spins, -spins) if (state * problem.fields >= 0).all()), None)
 

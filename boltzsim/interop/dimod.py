@@ -35,7 +35,7 @@ class BoltzmannSampler(dimod.Sampler):
         `time_limit`, `seed`, `threads` and `progress` are those of `boltzsim.sample`. The set's `info` has `kT`, the
         `seed`, and the `status`, `reason` and `method_used` of the draw.
         """
-        from boltzsim.estimates.sampling import sample
+        from boltzsim.estimates.sample import sample
 
         kT, num_reads = one_temperature(kT), whole_number(num_reads, "num_reads")
         variables, states, info = list(bqm.variables), np.empty((num_reads, 0), np.int8), {"kT": kT}

@@ -12,12 +12,12 @@ from scipy.special import expit, log_expit
 from boltzsim.core.errors import require_extra
 from boltzsim.core.seeds import generator
 from boltzsim.core.threads import Workers, serial_blas
-from boltzsim.learning.descent import Descent
+from boltzsim.learning.adam import Descent
 from boltzsim.learning.gradients import RestrictedGradient, packed_rows
 from boltzsim.learning.learners import FirstOrder
-from boltzsim.learning.likelihood import log_likelihood
-from boltzsim.learning.machine import Machine
+from boltzsim.learning.log_likelihood import log_likelihood
 from boltzsim.learning.marginals import in_blocks, softplus
+from boltzsim.learning.parameters import Machine
 from boltzsim.learning.settings import Settings, chain_method
 from boltzsim.learning.training import fresh_start, require_bounded
 from boltzsim.models import RBM

@@ -7,17 +7,17 @@ import numpy as np
 
 from boltzsim.core.seeds import generator
 from boltzsim.core.threads import Workers
-from boltzsim.kernels.bits import LIST_SLACK
-from boltzsim.kernels.chains import REFRESH_PERIOD
-from boltzsim.kernels.lanes import aligned, aligned_zeros
-from boltzsim.kernels.layers import Layer, Lists, Mixture, add_rows, jump_chains, sweep_rows, tally_rows
-from boltzsim.kernels.randomness import STREAM_SHAPE, seed_words
-from boltzsim.learning.descent import Descent, float_rows, padded
-from boltzsim.learning.machine import Machine, Moments
+from boltzsim.kernels.learning.rbm_sweeps import Layer, Lists, Mixture, add_rows, jump_chains, sweep_rows, tally_rows
+from boltzsim.kernels.simd.bits import LIST_SLACK
+from boltzsim.kernels.simd.randomness import STREAM_SHAPE, seed_words
+from boltzsim.kernels.simd.vectors import aligned, aligned_zeros
+from boltzsim.learning.adam import Descent, float_rows, padded
 from boltzsim.learning.objectives import clamped_moments, moments_from_products
 from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Machine, Moments
 from boltzsim.learning.settings import Settings
-from boltzsim.samplers.moving import MovingLadders
+from boltzsim.samplers.replicas import Replicas
+from boltzsim.samplers.system import FullWeights
 
 Arrays = dict[str, np.ndarray]
 
@@ -55,6 +55,33 @@ class Batches:
 def rungs_for(n_units: int) -> int:
     """The distance between hot and cold grows as the root of the size."""
     return int(np.clip(1.5 * np.sqrt(n_units), 6, 32))
+
+
+class PersistentChains:
+    """Ladders from independent 0/1 units with the given `means` down to the model; with one rung, plain chains."""
+
+    def __init__(
+        self,
+        weights: np.ndarray,
+        means: np.ndarray,
+        n_ladders: int,
+        n_rungs: int,
+        rng: np.random.Generator,
+        workers: Workers,
+    ) -> None:
+        betas = np.tile(np.linspace(1, 0, n_rungs)[::-1], (n_ladders, 1))
+        reference = np.arctanh(np.clip(2 * means - 1, -0.98, 0.98)) if n_rungs > 1 else None
+        self._replicas = Replicas(FullWeights(weights, 0 * means), betas, rng, workers, reference=reference, join=1.0)
+        self.snapshot, self.restore = self._replicas.snapshot, self._replicas.restore
+
+    def start_from(self, states: np.ndarray) -> None:
+        self._replicas.set_states(np.repeat(2 * states.astype(np.int8) - 1, self._replicas.n_rungs, axis=0))
+
+    def run(self, weights: np.ndarray, biases: np.ndarray, sweeps: int, inputs: np.ndarray | None = None) -> np.ndarray:
+        """Sweep under these parameters, and return the 0/1 states at the cold end."""
+        self._replicas.set_parameters(FullWeights(weights, biases), inputs)
+        self._replicas.sweep(sweeps)
+        return self._replicas.states()[0] > 0
 
 
 def packed_rows(rows: np.ndarray) -> np.ndarray:
@@ -106,7 +133,9 @@ class RestrictedGradient:
             self._mixture = Mixture(inputs, offsets, terms, np.zeros(n_rows, np.float32))
         if settings.method == "tempering":
             means = machine.typical_means(vectors.means[: machine.n_visible])
-            self._ladders = MovingLadders(machine.weights, means, settings.chains, rungs_for(len(means)), rng, workers)
+            self._ladders = PersistentChains(
+                machine.weights, means, settings.chains, rungs_for(len(means)), rng, workers
+            )
             self._ladders.start_from(np.pad(starts, [(0, 0), (0, machine.n_hidden)]))
 
     def measure(self, done: int) -> None:
@@ -164,7 +193,7 @@ class GeneralGradient:
         machine = descent.machine()
         means = machine.typical_means(data.means)
         rungs = rungs_for(machine.n_units) if settings.method == "tempering" else 1
-        self._free = MovingLadders(machine.weights, means, settings.chains, rungs, rng, workers)
+        self._free = PersistentChains(machine.weights, means, settings.chains, rungs, rng, workers)
         self._hidden = rng.integers(2, size=(len(data.rows), machine.n_hidden), dtype=np.int8)
         starts = data.draw(settings.chains, rng)
         self._free.start_from(np.hstack([data.rows[starts], self._hidden[starts]]))
@@ -172,14 +201,14 @@ class GeneralGradient:
         # Contrastive divergence starts from clamped states, which a sum does not give.
         if machine.n_hidden > (0 if settings.method == "cd" else _MOST_SUMMED_HIDDEN):
             among = machine.weights[machine.n_visible :, machine.n_visible :]
-            self._clamped = MovingLadders(among, means[machine.n_visible :], settings.batch_size, 1, rng, workers)
+            self._clamped = PersistentChains(among, means[machine.n_visible :], settings.batch_size, 1, rng, workers)
 
     def measure(self, done: int) -> None:
         machine, settings, batch = self._descent.machine(), self._settings, self._batches(done)
         rows, split = self._data.rows[batch], machine.n_visible
         if self._clamped is not None:
             self._clamped.start_from(self._hidden[batch])
-            sweeps = min(_CLAMPED_WARMUP + settings.k, REFRESH_PERIOD - 1)
+            sweeps = min(_CLAMPED_WARMUP + settings.k, Replicas.MOST_SWEEPS_WITH_INPUTS)
             among, inputs = machine.weights[split:, split:], rows @ machine.weights[:split, split:]
             self._hidden[batch] = hidden = self._clamped.run(among, machine.biases[split:], sweeps, inputs)
             rows = np.hstack([rows, hidden])

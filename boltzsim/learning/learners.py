@@ -7,10 +7,10 @@ import numpy as np
 
 from boltzsim.core.threads import Workers
 from boltzsim.learning import objectives
-from boltzsim.learning.descent import Descent
+from boltzsim.learning.adam import Descent
 from boltzsim.learning.gradients import Arrays, Gradient, sampled_gradient
-from boltzsim.learning.machine import Machine
 from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Machine
 from boltzsim.learning.quasi_newton import QuasiNewton
 from boltzsim.learning.settings import SAMPLED_METHODS, Settings
 

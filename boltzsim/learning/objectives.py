@@ -11,9 +11,10 @@ import numpy as np
 from boltzsim import exact
 from boltzsim.core.clock import Deadline
 from boltzsim.core.threads import Workers
-from boltzsim.learning.machine import Machine, Moments
 from boltzsim.learning.marginals import SECONDS_PER_TERM, TERMS_AT_ONCE, all_states, numbered_states, own_log_weights
 from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Machine, Moments
+from boltzsim.models.conditional import conditional
 
 Objective = Callable[[Machine], tuple[float, Moments]]
 
@@ -94,7 +95,7 @@ def _layer_moments(machine: Machine) -> tuple[float, Moments]:
 
 
 def _dense_solver(machine: Machine) -> "exact.Solver":
-    return exact.choose(machine.model(), "moments", 1, np.inf, correlations=True)
+    return exact.choose(exact.Problem.of(conditional(machine.model(), np.inf)), "moments", 1, np.inf, correlations=True)
 
 
 def free_moments(machine: Machine, workers: Workers) -> tuple[float, Moments]:

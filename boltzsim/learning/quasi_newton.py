@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boltzsim.learning.machine import Machine
 from boltzsim.learning.objectives import Objective
+from boltzsim.learning.parameters import Machine
 from boltzsim.learning.settings import Settings
 
 _MEMORY = 12

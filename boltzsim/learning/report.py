@@ -7,10 +7,10 @@ import numpy as np
 
 from boltzsim.core.threads import Workers
 from boltzsim.learning import objectives
-from boltzsim.learning.descent import Descent
+from boltzsim.learning.adam import Descent
 from boltzsim.learning.gradients import sampled_gradient
-from boltzsim.learning.machine import Machine, Moments
 from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Machine, Moments
 from boltzsim.learning.settings import SAMPLED_METHODS, Settings, chain_method
 from boltzsim.learning.training import TRAIN, UPDATE, Run, Task
 from boltzsim.models.parameters import Labels

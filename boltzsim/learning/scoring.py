@@ -9,11 +9,12 @@ from boltzsim import exact
 from boltzsim.core.clock import Deadline
 from boltzsim.core.seeds import generator
 from boltzsim.core.threads import Workers
-from boltzsim.learning.machine import Machine
 from boltzsim.learning.marginals import SECONDS_PER_TERM, Marginal
 from boltzsim.learning.objectives import exact_seconds, free_moments, hidden_terms
 from boltzsim.learning.observations import Observations
-from boltzsim.samplers.annealing import ais
+from boltzsim.learning.parameters import Machine
+from boltzsim.models.conditional import conditional
+from boltzsim.samplers.ais import ais
 
 _CHEAP_SECONDS = 0.3
 _QUICKER_THAN_CHOOSING = 1e-3
@@ -63,7 +64,10 @@ class Scorer:
             return free_moments(machine, self._workers)[0]
         model = machine.model()
         if has_cheap_likelihood(machine, 0):
-            return exact.choose(model, "log_z", 1, np.inf, max_beta=1.0).log_z(np.ones(1), self._workers, Deadline())[0]
+            problem = exact.Problem.of(conditional(model, np.inf))
+            return exact.choose(problem, "log_z", 1, np.inf, max_beta=1.0).log_z(np.ones(1), self._workers, Deadline())[
+                0
+            ]
         effort: dict[str, Any] = {"chains": _ANNEALED_CHAINS, "steps": self._steps, "threads": self._workers.threads}
         reference = np.clip(machine.typical_means(self._means), 0.01, 0.99)
         annealed = ais(model, kT=1.0, reference=reference, seed=self._seed, progress=False, **effort)

@@ -8,9 +8,9 @@ import numpy as np
 from boltzsim.core.arguments import one_of, real_number, whole_number
 from boltzsim.core.errors import InputError
 from boltzsim.core.limits import require_memory
-from boltzsim.learning.machine import Machine
 from boltzsim.learning.objectives import exact_seconds
 from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Machine
 
 SAMPLED_METHODS = ("cd", "pcd", "jumps", "tempering")
 METHODS = ("auto", *SAMPLED_METHODS, "exact", "pseudolikelihood")

@@ -12,8 +12,8 @@ from boltzsim.core.seeds import generator
 from boltzsim.core.threads import Workers
 from boltzsim.learning.gradients import Arrays
 from boltzsim.learning.learners import learner_for
-from boltzsim.learning.machine import Machine
 from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Machine
 from boltzsim.learning.scoring import Scorer
 from boltzsim.learning.settings import Settings
 

@@ -1,1 +1,1 @@
-"""Gibbs sampling, tempering and annealing on one chain contract. They do exactly what is asked."""
+"""Gibbs sampling, tempering and annealing on one replica interface. They do exactly what is asked."""

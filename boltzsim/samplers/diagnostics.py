@@ -1,8 +1,12 @@
-"""R-hat and effective sample size, at a bounded cost and without comfort for chains that never moved."""
+"""Split R-hat and the effective sample size (Vehtari et al. 2021), from block means so that their cost is bounded.
+
+R-hat² is the variance of all draws over that within a half-chain, and nears 1 as chains mix. ESS = draws / τ, where τ
+is the integrated autocorrelation time. Chains that never moved would pass both tests, so they are looked for first.
+"""
 
 import numpy as np
 
-from boltzsim.kernels.series import summarise
+from boltzsim.kernels.sweeps.block_means import summarise
 
 # ArviZ costs as much per draw as a large sweep, so it gets block means: about this many, within bounds for each chain.
 _BLOCKS_IN_ALL, _FEWEST_BLOCKS, _MOST_BLOCKS = 4096, 32, 256
@@ -13,13 +17,15 @@ _STILL = 3e-7
 
 
 class Summary:
-    """What the diagnostics need of a (chain, draw) series, measured from `origin`.
+    """What the diagnostics need of a (chain, draw) series, measured from `origin`, and of about the size `unit`.
 
     `mirrored` says that the series and its negative are equally likely. Each chain is then compared with its mirror
     image too, which shows up chains that all stayed in one of two wells.
     """
 
-    def __init__(self, series: np.ndarray, origin: float = 0.0, mirrored: bool = False) -> None:
+    def __init__(self, series: np.ndarray, origin: float = 0.0, mirrored: bool = False, unit: float = 1.0) -> None:
+        if not 1e-100 < unit < 1e100:
+            series, origin = series / unit, origin / unit
         chains, self.draws = series.shape
         self._mirrored = mirrored
         size = -(-self.draws // int(np.clip(_BLOCKS_IN_ALL // chains, _FEWEST_BLOCKS, _MOST_BLOCKS)))
@@ -28,6 +34,13 @@ class Summary:
         self._variances = np.maximum(squares - means.mean(axis=1) ** 2, 0)
         self._means = means + (series[:, -1:] - origin)
         self.still = np.sqrt(squares) <= _STILL * abs(self._means[:, -1])
+
+    @staticmethod
+    def of_any_size(series: np.ndarray) -> "Summary":
+        """For a user's observable, whose changes may be tiny beside its size, or whose squares may overflow."""
+        with np.errstate(invalid="ignore"):
+            last = float(series[0, -1])
+            return Summary(series, last, unit=float(abs(series[:, ::16] - last).max()) or abs(last) or 1.0)
 
     def r_hat_and_ess(self) -> tuple[float, float]:
         """Split R-hat and the ESS of the mean; NaN if the series is too short, is not finite or never varies."""

@@ -1,4 +1,4 @@
-"""The user's own quantities, computed from batches of states."""
+"""The user's own observables: functions that are applied to batches of states."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any

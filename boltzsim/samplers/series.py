@@ -1,4 +1,4 @@
-"""The series that `gibbs` and `parallel_tempering` record, and how they become a result."""
+"""The draws that `gibbs` and `parallel_tempering` record (energy, magnetization, states, observables), as a result."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from boltzsim.core.limits import require_memory
-from boltzsim.kernels.tempering import Record
 from boltzsim.models import EnergyModel
 from boltzsim.samplers.diagnostics import Summary, worst_mixing
-from boltzsim.samplers.ladders import Ladders
 from boltzsim.samplers.observers import BATCH_BYTES, Observables, Observer, first_batch_size
+from boltzsim.samplers.replicas import Record, Replicas
 from boltzsim.samplers.system import System
 
 # Elements of an array-valued observable that R-hat and ESS look at.
@@ -42,33 +41,35 @@ class Series:
         for observer in self.observers:
             observer(np.tile(state, (chains, first_batch_size(chains), 1)))
 
-    def fill(self, ladders: Ladders, rungs: np.ndarray, warmup: int, between: Callable[[], None]) -> None:
+    def fill(
+        self, system: System, replicas: Replicas, rungs: np.ndarray, warmup: int, between: Callable[[], None]
+    ) -> None:
         """Make the remaining draws. Draw 0 comes `thin` sweeps after sweep number `warmup` of `ladders`."""
         _, chains, draws = self.shape
-        units: dict[str, Any] = {"scale": ladders.system.scale, "offset": float(ladders.system.offset)}
+        units: dict[str, Any] = {"scale": system.scale, "offset": float(system.offset), "low": self.low}
 
         def as_kernel_writes(array: np.ndarray) -> np.ndarray:
-            return array.reshape(len(rungs), ladders.n_ladders, *array.shape[2:])
+            return array.reshape(len(rungs), replicas.n_ladders, *array.shape[2:])
 
         if not self.observers:
 
             def note_progress() -> None:
-                self.filled = (ladders.done - warmup) // self.thin
+                self.filled = (replicas.done - warmup) // self.thin
                 between()
 
             arrays: dict[str, Any] = {name: as_kernel_writes(array) for name, array in self.arrays.items()}
-            record = ladders.record(rungs, 0, self.thin, low=self.low)
+            record = replicas.new_record(rungs, 0, self.thin)
             record = record._replace(first_sweep=warmup + self.thin - 1, **units, **arrays)
-            ladders.run(warmup + draws * self.thin - ladders.done, record, note_progress)
+            replicas.sweep(warmup + draws * self.thin - replicas.done, record, note_progress)
             return
 
-        in_a_second = int(1 / (self.thin * ladders.chains.sweep_seconds))
+        in_a_second = int(1 / (self.thin * replicas.sweep_seconds))
         batch = max(min(BATCH_BYTES // self._draw_bytes, in_a_second), 1)
         while self.filled < draws:
             size = min(batch, draws - self.filled, batch if self.filled else first_batch_size(chains))
-            record = ladders.record(rungs, size, self.thin, magnetization=True, states=size, low=self.low)
+            record = replicas.new_record(rungs, size, self.thin, magnetization=True, states=size)
             # A checkpoint inside a batch would lose its states, so `between` waits for the end of it.
-            ladders.run(size * self.thin, record._replace(**units))
+            replicas.sweep(size * self.thin, record._replace(**units))
             self._take(record, slice(self.filled, self.filled + size))
             self.filled += size
             between()
@@ -117,9 +118,9 @@ class Series:
             others.append(np.moveaxis(flat[..., :: max(1, -(-flat.shape[3] // _MOST_ELEMENTS))], 3, 1))
         mixing = [
             worst_mixing(
-                Summary(self.arrays["energy"][k], origin=system.offset),
+                Summary(self.arrays["energy"][k], origin=system.offset, unit=system.scale),
                 Summary(self.arrays["magnetization"][k], mirrored=system.symmetric),
-                [Summary(series) for group in others for series in group[k]],
+                [Summary.of_any_size(series) for group in others for series in group[k]],
                 round_trips,
             )
             for k in range(n_kT)

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import boltzsim as bs
-from boltzsim.estimates.cooling import Cooling
-from boltzsim.kernels.metropolis import Rows
+from boltzsim.kernels.graphs.recombination import Rows
+from boltzsim.optimize.simulated_annealing import Cooling
 
 
 def lowest(model):

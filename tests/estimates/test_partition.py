@@ -13,10 +13,10 @@ import boltzsim as bs
 from benchmarks import calibration, zoo
 from boltzsim.core.clock import Deadline
 from boltzsim.core.threads import Workers
-from boltzsim.estimates import by_integration
-from boltzsim.estimates.cover import Cover, Repair
-from boltzsim.estimates.modes import hunt
-from boltzsim.estimates.question import Question
+from boltzsim.estimates.methods import integration as by_integration
+from boltzsim.estimates.phases.find_modes import hunt
+from boltzsim.estimates.phases.strata import Cover, Repair
+from boltzsim.estimates.problem import Question
 from boltzsim.samplers.system import System
 
 SAMPLED = ["ais", "tempering", "integration", "sampling"]

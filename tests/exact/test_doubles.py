@@ -3,8 +3,8 @@
 import numpy as np
 from numba import njit
 
-from boltzsim.kernels.doubles import WIDTH, decay, log1p, log_of_split, split
-from boltzsim.kernels.lanes import load, store
+from boltzsim.kernels.simd.doubles import WIDTH, decay, log1p, log_of_split, split
+from boltzsim.kernels.simd.vectors import load, store
 
 
 @njit

@@ -3,8 +3,9 @@ import pytest
 from numba import njit
 from scipy.special import expit
 
-from boltzsim.kernels import randomness
-from boltzsim.kernels.lanes import LANES, load, store
+from boltzsim.kernels.simd import randomness
+from boltzsim.kernels.simd.vectors import LANES, load, store
+from boltzsim.kernels.sweeps import rules
 
 
 def lanewise(function, *inputs):
@@ -61,6 +62,6 @@ def test_exp2_and_log2_are_good_to_float32_rounding():
 def test_both_forms_of_the_heat_bath_give_the_logistic_chance(log2_odds):
     # An even sweep through the 2**32 possible draws, with both values of the lowest bit.
     bits = (np.arange(2**20, dtype=np.uint32) // 2 << 13) + 2**12 + (np.arange(2**20, dtype=np.uint32) & 1)
-    up = lanewise(randomness.heat_bath, np.full(len(bits), log2_odds, np.float32), bits) > 0
-    ahead = log2_odds > lanewise(randomness.logistic_noise, bits)
+    up = lanewise(rules.heat_bath, np.full(len(bits), log2_odds, np.float32), bits) > 0
+    ahead = log2_odds > lanewise(rules.logistic_noise, bits)
     assert [up.mean(), ahead.mean()] == pytest.approx([expit(log2_odds * np.log(2))] * 2, abs=2e-6)

@@ -6,6 +6,8 @@ import pytest
 import scipy.sparse as sp
 
 import boltzsim as bs
+from boltzsim.kernels.sweeps import registry
+from boltzsim.kernels.sweeps.layout import Work
 from boltzsim.samplers.system import System
 
 rng = np.random.default_rng(0)
@@ -28,15 +30,19 @@ CASES = [
 ]
 
 
+def couplings_of(model):
+    return System.checked(model, np.array(1.0)).couplings
+
+
 @pytest.mark.parametrize(("kernel", "model"), [case for case in CASES if "clustered" not in case[0]])
 def test_a_cold_sweep_is_the_plain_greedy_one(force_kernel, kernel, model):
     force_kernel(kernel)
-    ising, sites = model.to_ising(), System.of(model).layout(kernel).sites
+    ising, sites = model.to_ising(), registry.LAYOUTS[kernel].build(couplings_of(model)).sites
     order = np.argsort(sites)
     if kernel == "bipartite":
         order = np.roll(order, model.n_hidden)
     if kernel == "tiny":
-        colours = System.of(model).layout(kernel).kernel.colours.tolist()
+        colours = registry.LAYOUTS[kernel].build(couplings_of(model)).kernel.colours.tolist()
         order = [unit for colour in colours for unit in order.tolist() if colour >> unit & 1]
     spins = np.random.default_rng(1).choice([-1, 1], (19, model.n_units)).astype(np.int8)
     run = bs.gibbs(model, kT=1e-12, init=model.from_spins(spins), warmup=0, draws=3, seed=1)
@@ -47,22 +53,24 @@ def test_a_cold_sweep_is_the_plain_greedy_one(force_kernel, kernel, model):
         assert (run.state.values[:, draw] == model.from_spins(spins)).all()
 
 
+@pytest.mark.parametrize("rule", ["heat_bath", "metropolis"])
 @pytest.mark.parametrize(("kernel", "model"), CASES)
-def test_mean_energy_and_spins_match_the_exact_ones(force_kernel, kernel, model):
+def test_mean_energy_and_spins_match_the_exact_ones(force_kernel, kernel, model, rule):
     """Within 5.5 standard errors of 128 chains, so about 160 comparisons raise a false alarm once in 30,000."""
     exact = bs.thermodynamics(model, kT=2, method="exact", rtol=0.1)
     force_kernel(kernel)
-    run = bs.gibbs(model, kT=2, chains=128, warmup=100, draws=300, seed=1)
+    run = bs.gibbs(model, kT=2, chains=128, warmup=100, draws=300, rule=rule, seed=1)
     for series, truth in ((run.energy, exact.energy), (run.state, exact.unit_mean)):
         means = series.mean("draw")
         assert (abs(means.mean("chain") - truth) < 5.5 * means.std("chain") / np.sqrt(127)).all()
 
 
+@pytest.mark.parametrize("rule", ["heat_bath", "metropolis"])
 @pytest.mark.parametrize(("kernel", "model"), CASES)
-def test_after_many_swaps_each_energy_and_magnetization_is_that_of_its_state(force_kernel, kernel, model):
+def test_after_many_swaps_each_energy_and_magnetization_is_that_of_its_state(force_kernel, kernel, model, rule):
     force_kernel(kernel)
     ladder = [2, 2.1, 2.2]
-    run = bs.parallel_tempering(model, kT=ladder, ladder=ladder, chains=3, warmup=0, draws=300, seed=1)
+    run = bs.parallel_tempering(model, kT=ladder, ladder=ladder, chains=3, warmup=0, draws=300, rule=rule, seed=1)
     assert (run.swap_rate > 0.3).all()
     np.testing.assert_allclose(run.energy, naive.energy(model, run.state.values), atol=2e-4)
     visible = np.where(run.state.values[..., : model.n_visible] > 0, 1, -1)
@@ -124,5 +132,4 @@ def test_ties_in_the_upper_random_bits_keep_rare_flips_at_their_chance(force_ker
     ],
 )
 def test_the_kernel_follows_the_couplings_and_not_the_class(model, chains, kernel):
-    costs = System.of(model).costs(chains)
-    assert min(costs, key=costs.get) == kernel
+    assert registry.cheapest(couplings_of(model), Work(chains))[0] is registry.LAYOUTS[kernel]

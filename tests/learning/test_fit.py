@@ -10,7 +10,8 @@ from learning.twins import BARS_AND_STRIPES, PARITY, log_likelihoods
 
 import boltzsim as bs
 from boltzsim.checkpoints import Checkpoint
-from boltzsim.learning import descent, report, scoring, settings
+from boltzsim.learning import adam as descent
+from boltzsim.learning import report, scoring, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:units .* are never")
 

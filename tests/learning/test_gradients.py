@@ -12,9 +12,9 @@ from scipy.stats import t
 import boltzsim as bs
 from boltzsim.core.threads import Workers
 from boltzsim.learning import gradients, objectives
-from boltzsim.learning.descent import Descent
-from boltzsim.learning.machine import Machine, Moments
+from boltzsim.learning.adam import Descent
 from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Machine, Moments
 from boltzsim.learning.settings import Settings
 
 FALSE_ALARM = 1e-4

@@ -22,12 +22,25 @@ def test_every_sampler_matches_enumeration_on_every_model(name, cluster):
     assert ais_p_value(MODELS[name], 1.5, cluster=cluster) > FALSE_ALARM
 
 
+@pytest.mark.parametrize("rule", ["heat_bath", "metropolis"])
 @pytest.mark.parametrize(("kernel", "name"), KERNELS)
-def test_every_sampler_matches_enumeration_on_every_kernel(force_kernel, kernel, name):
+def test_every_sampler_matches_enumeration_on_every_kernel(force_kernel, kernel, name, rule):
     force_kernel(kernel)
-    assert gibbs_p_value(MODELS[name], 1.5) > FALSE_ALARM
-    assert tempering_p_value(MODELS[name], LADDER) > FALSE_ALARM
-    assert ais_p_value(MODELS[name], 1.5) > FALSE_ALARM
+    assert gibbs_p_value(MODELS[name], 1.5, rule=rule) > FALSE_ALARM
+    assert tempering_p_value(MODELS[name], LADDER, rule=rule) > FALSE_ALARM
+    assert ais_p_value(MODELS[name], 1.5, rule=rule) > FALSE_ALARM
+
+
+@pytest.mark.parametrize("kernel", ["sparse", "banded", "whole", "dense", "gathered", "tiny"])
+@pytest.mark.parametrize(("rule", "down", "up"), [("heat_bath", 0.268941, 0.731059), ("metropolis", 0.344887, 0.9375)])
+def test_a_lone_spin_flips_as_its_rule_says(force_kernel, kernel, rule, down, up):
+    """A flip against the field costs 1 kT. Within 4.5 binomial errors: one false alarm in 6,000 runs."""
+    force_kernel(kernel)
+    states = bs.gibbs(bs.Ising(np.zeros((20, 20)), 1), kT=2, rule=rule, draws=2000, seed=1).state.values
+    before, flipped = states[:, :-1], states[:, 1:] != states[:, :-1]
+    for value, chance in ((1, down), (-1, up)):
+        trials = flipped[before == value]
+        assert abs(trials.mean() - chance) < 4.5 * np.sqrt(chance * (1 - chance) / len(trials))
 
 
 def test_a_tuned_ladder_matches_enumeration_where_plain_chains_are_stuck():
@@ -41,11 +54,13 @@ def test_cluster_updates_cross_between_wells():
     assert gibbs_p_value(bs.Ising(np.ones((6, 6)) - np.eye(6), 0.03), 0.5, cluster=True, init=np.ones(6)) > FALSE_ALARM
 
 
+@pytest.mark.parametrize("rule", ["heat_bath", "metropolis"])
 @pytest.mark.parametrize("kernel", ["sparse", "clustered whole", "banded", "whole", "dense", "gathered", "tiny"])
-def test_without_couplings_one_chain_visits_every_state_evenly(force_kernel, kernel):
+def test_without_couplings_one_chain_visits_every_state_evenly(force_kernel, kernel, rule):
     force_kernel(kernel)
     model = bs.Ising(np.zeros((5, 5)))
-    assert p_value(model, 1, bs.gibbs(model, kT=1, chains=1, draws=20_000, seed=1).state.values[0]) > FALSE_ALARM
+    run = bs.gibbs(model, kT=1, chains=1, draws=20_000, rule=rule, seed=1)
+    assert p_value(model, 1, run.state.values[0]) > FALSE_ALARM
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6, 1e-60, 1e60])

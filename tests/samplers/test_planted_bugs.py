@@ -34,10 +34,10 @@ def test_planted_bugs_fail_the_histogram_tests_and_no_stale_code_runs(tmp_path):
         assert source.count(right) == 1
         (package / "kernels" / name).write_text(source.replace(right, wrong))
 
-    plant("tempering.py", "block.energy[cold] - block.energy[hot]", "block.energy[hot] - block.energy[cold]")
-    plant("annealing.py", "- cooling * block.energy", "- 0.9 * cooling * block.energy")
+    plant("sweeps/tempering.py", "block.energy[cold] - block.energy[hot]", "block.energy[hot] - block.energy[cold]")
+    plant("sweeps/annealing.py", "- beta_change * block.energy", "- 0.9 * beta_change * block.energy")
     assert verdicts() == "True False False"
     assert list(package.rglob("*run_ladders*.nbi"))
     # This edit is to a helper's file: numba alone would go on serving the loop that it cached above.
-    plant("randomness.py", "GAIN = 2 / np.log(2)", "GAIN = 1 / np.log(2)")
+    plant("simd/randomness.py", "GAIN = 2 / np.log(2)", "GAIN = 1 / np.log(2)")
     assert verdicts() == "False False False"

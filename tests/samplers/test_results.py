@@ -102,7 +102,7 @@ def test_tuning_evens_the_swap_rates_and_the_ladder_can_be_passed_back():
 @given(st.lists(st.floats(1e-6, 1e6), min_size=1, max_size=8, unique=True), st.integers(8, 500))
 def test_a_schedule_rises_through_every_stop_in_the_steps_given(stops, steps):
     stops = np.sort(stops)
-    betas = Spacing.guess(System.of(TORUS), stops[-1]).spread(stops, steps)
+    betas = Spacing.guess(System.checked(TORUS, np.array(1.0)), stops[-1]).spread(stops, steps)
     assert len(betas) == steps + 1 and betas[0] == 0 and (np.diff(betas) >= 0).all() and np.isin(stops, betas).all()
 
 

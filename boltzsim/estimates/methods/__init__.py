@@ -1,0 +1,1 @@
+"""The sampled methods. Each runs and tunes itself; `estimates.checks` judges it."""

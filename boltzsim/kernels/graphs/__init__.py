@@ -1,0 +1,1 @@
+"""Colourings, searches and orderings of a graph in CSR form."""

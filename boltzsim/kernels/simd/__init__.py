@@ -1,0 +1,1 @@
+"""The vector type, random numbers and the decorators that all kernels are built on."""

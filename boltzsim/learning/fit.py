@@ -1,0 +1,187 @@
+"""`fit`: train an RBM, a Boltzmann machine or a deep belief network."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy.special import expit
+
+from boltzsim.checkpoints import Checkpoint
+from boltzsim.core import results
+from boltzsim.core.arguments import one_temperature, whole_number
+from boltzsim.core.errors import InputError
+from boltzsim.core.limits import require_memory
+from boltzsim.core.progress import progress_bar
+from boltzsim.core.results import Fit
+from boltzsim.core.storage import PathLike
+from boltzsim.core.threads import Workers, serial_blas
+from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Machine
+from boltzsim.learning.report import Report, infinite_couplings, report_on
+from boltzsim.learning.selection import best_of, choose_l2, default_restarts
+from boltzsim.learning.settings import Options, resolve
+from boltzsim.learning.training import CURVES, UPDATE, Run, Task, Trainer
+from boltzsim.models import DBN, RBM, BoltzmannMachine
+from boltzsim.models.data import binary_rows, matching_rows
+from boltzsim.models.names import by_name, split_names, with_hidden_labels
+from boltzsim.models.parameters import Labels
+
+_REPORTS, _LIFTS = 3, 4
+_BYTES_PER_WEIGHT = 400  # L-BFGS's memory, or Adam's with the models of all trials
+
+
+def fit(
+    model: Any,
+    data: Any,
+    *,
+    kT: float,
+    n_hidden: int | Sequence[int] | None = None,
+    method: str = "auto",
+    k: int = 1,
+    updates: int | None = None,
+    batch_size: int | None = None,
+    chains: int | None = None,
+    optimizer: str = "auto",
+    learning_rate: float | None = None,
+    centered: bool = True,
+    l1: float | None = None,
+    l2: float | None = None,
+    restarts: int | None = None,
+    validation: Any = None,
+    sample_weight: ArrayLike | None = None,
+    checkpoint: PathLike | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Train a model so that its visible units follow the rows of `data` (0/1 or ±1) at `kT`.
+
+    `model` is `RBM`, `BoltzmannMachine` (no hidden units by default), `DBN` (with a list for `n_hidden`; trained
+    greedily, layer by layer), or one of their instances to go on from. Returns the named pair `(model, history)`.
+
+    `method` gives the model's side of the gradient: "exact"; `chains` chains that make `k` sweeps an update, started
+    from the batch ("cd"), persistent ("pcd"), persistent with jumps between modes ("jumps") or
+    tempered ("tempering"); or "pseudolikelihood", with no hidden units. "auto" chooses by size.
+
+    `optimizer` is "adam" or "momentum", whose `learning_rate` falls linearly to 0 over `updates` steps on `batch_size`
+    rows each, or "lbfgs", the default for exact gradients, which stops when it has converged. `centered` measures
+    units from their means. `restarts` trains from several starts and keeps the best.
+
+    The objective is the mean log-likelihood minus l1 Σ|w| + l2 Σw² / 2, over the couplings w in units of kT. If neither
+    is given, l2 is chosen on held-out rows where the data are scarce, and is 0 or nearly so where they are plentiful
+    or are a list of patterns to learn: up to 8 rows, equal repeats, or a symmetric set such as bars and stripes.
+    With `validation` rows, the model that scores best on them is kept, and training stops once it overfits. Whole
+    `sample_weight`s count as repeats of their rows.
+
+    `history` holds the training curves along `update`, and the report: `method_used`, `l1`, `l2`, `best_update`,
+    `moment_gap` (the largest difference between a mean or mean product of the data and the model's), `converged`
+    and `reason`. With `checkpoint`, a file, a run that was killed goes on to the same result.
+    """
+    kT = one_temperature(kT)
+    options = Options(method, optimizer, k, updates, batch_size, chains, restarts, learning_rate, centered, l1, l2)
+    options = options.checked()
+    is_fresh = isinstance(model, type)
+    if not issubclass(model if is_fresh else type(model), RBM | BoltzmannMachine | DBN):
+        raise InputError(
+            f"fit trains RBM, BoltzmannMachine or DBN (the class, or an instance), not {model!r}. For an Ising model, "
+            "fit a BoltzmannMachine and call its to_ising()"
+        )
+    if is_fresh:
+        rows, labels = binary_rows(data)
+    else:
+        names = model.names(slice(model.n_visible))
+        rows, labels = matching_rows(data, names), None if isinstance(names, range) else tuple(names)
+    shapes = _shapes(model, rows.shape[1], n_hidden)
+    if len(axes := split_names(data)[1]) == 2 and axes[0] is not None:
+        sample_weight = by_name(sample_weight, axes[0], "sample_weight")
+    train = Observations.of(rows, sample_weight)
+    held = (
+        None
+        if validation is None
+        else Observations.of(matching_rows(validation, labels or range(rows.shape[1]), "validation"))
+    )
+    for shape in shapes:
+        resolve(options, shape, train, is_fresh=is_fresh)
+    starts = [None] * len(shapes) if is_fresh else model.rbms if isinstance(model, DBN) else [model]
+    is_deep = issubclass(model if is_fresh else type(model), DBN)
+    asked = {"kT": kT, "n_hidden": [shape.n_hidden for shape in shapes] if is_deep else shapes[0].n_hidden}
+    asked |= asdict(options)
+    identity = {"model": model.__name__ if is_fresh else model, "data": rows, "weights": train.weights}
+    identity |= {"counts": train.counts, "validation": held and [held.rows, held.counts]}
+    stored = Checkpoint(checkpoint, asked | identity, seed)
+
+    layers: list[Any] = []
+    outcomes: list[tuple[Run, Report]] = []
+    with Workers(threads) as workers, progress_bar(progress, "fit") as report, serial_blas:
+        trainer = Trainer(stored, workers, report)
+        for layer, (shape, start) in enumerate(zip(shapes, starts, strict=True)):
+            if layer:
+                below, rng = outcomes[-1][0].machine, trainer.rng(layer, _LIFTS)
+                train, held, labels = _lifted(train, below, rng), held and _lifted(held, below, rng), None
+            task = Task(shape, train, held, None if start is None else Machine.of(start, kT))
+            outcomes.append(_train_layer(trainer, task, options, labels, layer))
+            names = with_hidden_labels(labels, shape.n_hidden) if start is None else start.labels
+            layers.append(outcomes[-1][0].machine.model(kT, names))
+        trainer.finish()
+    if not (l1 or l2) and not shapes[0].n_hidden and (infinite := infinite_couplings(task, labels)):
+        remedy = f"l2={outcomes[0][1].l2:.2g} sets its size" if outcomes[0][1].l2 else "pass l2 to set its size"
+        warnings.warn(f"{infinite}; {remedy}", stacklevel=2)
+    return Fit(DBN(layers) if is_deep else layers[0], _history(outcomes, is_deep, stored.seed, asked))
+
+
+def _shapes(model: Any, n_visible: int, n_hidden: Any) -> list[Machine]:
+    """One blank machine for each layer."""
+    if isinstance(model, DBN | RBM | BoltzmannMachine):
+        sizes = [layer.n_hidden for layer in (model.rbms if isinstance(model, DBN) else [model])]
+        if n_hidden is not None and np.ravel(n_hidden).tolist() != sizes:
+            raise InputError(f"n_hidden is {n_hidden!r}, but the model to go on from is {model!r}; leave it out")
+        restricted = not isinstance(model, BoltzmannMachine)
+    elif issubclass(model, DBN):
+        if np.ndim(n_hidden) != 1 or len(n_hidden) == 0:
+            raise InputError(f"a DBN needs the size of each hidden layer, as in n_hidden=[16, 8], not {n_hidden!r}")
+        sizes, restricted = [whole_number(size, "each of n_hidden") for size in n_hidden], True
+    else:
+        restricted = issubclass(model, RBM)
+        sizes = [whole_number(0 if n_hidden is None and not restricted else n_hidden, "n_hidden", int(restricted))]
+    pairs = list(zip([n_visible, *sizes], sizes, strict=False))
+    n_weights = sum(below * above if restricted else (below + above) ** 2 for below, above in pairs)
+    require_memory(_BYTES_PER_WEIGHT * n_weights, f"training {n_weights:,} weights", "use fewer units")
+    return [Machine.blank(below, above, restricted) for below, above in pairs]
+
+
+def _train_layer(trainer: Trainer, task: Task, options: Options, labels: Labels, layer: int) -> tuple[Run, Report]:
+    settings = resolve(options, task.shape, task.data, is_fresh=task.start is None)
+    if options.l1 is None and options.l2 is None:
+        settings = replace(settings, l2=choose_l2(trainer, task, settings, layer))
+    run = best_of(trainer, task, settings, options.restarts or default_restarts(task, settings), layer)
+    return run, report_on(run, task, settings, labels, trainer.rng(layer, _REPORTS), trainer.workers)
+
+
+def _lifted(data: Observations, below: Machine, rng: np.random.Generator) -> Observations:
+    """Draws of the hidden layer: the data on which the next RBM raises the network's likelihood bound."""
+
+    def hidden(rows: np.ndarray) -> np.ndarray:
+        on = expit(rows @ below.weights + below.biases[below.right])
+        return (rng.random(on.shape) < on).view(np.int8)
+
+    return data.redrawn(hidden)
+
+
+def _history(outcomes: list[tuple[Run, Report]], is_deep: bool, seed: int, asked: dict[str, Any]) -> xr.Dataset:
+    runs, reports = zip(*outcomes, strict=True)
+    layers = np.concatenate([np.full(len(run.records), layer) for layer, run in enumerate(runs)])
+    firsts = np.cumsum([0, *(run.records[-1, UPDATE] + 1 for run in runs)])
+    updates, *curves = np.concatenate([run.records for run in runs]).T
+    variables: dict[str, Any] = {
+        name: (("update",), curve) for name, curve in zip(CURVES[1:], curves, strict=True) if not np.isnan(curve).all()
+    }
+    coords: dict[str, Any] = {"update": (("update",), (updates + firsts[layers]).astype(np.int64))}
+    for name, values in zip(Report._fields, zip(*reports, strict=True), strict=True):
+        variables[name] = (("layer",), values) if is_deep else ((), values[0])
+    if is_deep:
+        coords |= {"layer": (("layer",), np.arange(len(runs))), "trained_layer": (("update",), layers)}
+    return results.build("fit", variables, coords=coords, kT=np.array(asked["kT"]), seed=seed, settings=asked)

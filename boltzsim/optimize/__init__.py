@@ -1,0 +1,1 @@
+"""Searches for low energies: ground states, and recall in a Hopfield net."""
