@@ -13,8 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from boltzsim.core.errors import InputError
-from boltzsim.core.limits import require_file_size, require_memory
-from boltzsim.io.source import decoding
+from boltzsim.core.limits import require_memory
+from boltzsim.io.source import decoding, require_file_size
 
 # Each array is unpacked only when its function is called.
 Arrays = dict[str, Callable[[], np.ndarray]]

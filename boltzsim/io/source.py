@@ -12,10 +12,26 @@ from typing import NamedTuple
 import numpy as np
 
 from boltzsim.core.errors import InputError
-from boltzsim.core.limits import require_file_size
+from boltzsim.core.limits import require_memory
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+MAX_FILE_BYTES = 4_000_000_000
+# Real files shrink by up to about 150 times, and one repeated line by 500 to 1,000.
+MAX_EXPANSION = 300
+FREELY_EXPANDED_BYTES = 128_000_000
 _BLOCK = 2**21
+
+
+def require_file_size(n_bytes: int, packed_bytes: int | None = None) -> None:
+    """Refuse contents of `n_bytes`, or more, that came or would come from `packed_bytes` of an archive."""
+    if packed_bytes is not None and n_bytes > max(FREELY_EXPANDED_BYTES, MAX_EXPANSION * packed_bytes):
+        raise InputError(
+            f"the file expands to over {FREELY_EXPANDED_BYTES / 1e6:.0f} MB and over {MAX_EXPANSION} times its size, "
+            "which is past the limit; if you trust it, store it uncompressed"
+        )
+    if n_bytes > MAX_FILE_BYTES:
+        raise InputError(f"the file holds over {MAX_FILE_BYTES / 1e9:.0f} GB, which is past the limit; split it")
+    require_memory(3 * n_bytes, "reading the file", "split it")
 
 
 @contextmanager
