@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from boltzsim.estimates.recall import recall as recall
     from boltzsim.estimates.sampling import sample as sample
     from boltzsim.estimates.thermal import thermodynamics as thermodynamics
-    from boltzsim.io.data import read_data as read_data
-    from boltzsim.io.export import to_csv as to_csv
-    from boltzsim.io.formats import read_model as read_model
-    from boltzsim.io.formats import write_model as write_model
+    from boltzsim.io.read_data import read_data as read_data
+    from boltzsim.io.read_model import read_model as read_model
     from boltzsim.io.store import load as load
     from boltzsim.io.store import save as save
+    from boltzsim.io.to_csv import to_csv as to_csv
+    from boltzsim.io.write_model import write_model as write_model
     from boltzsim.learning.comparison import compare as compare
     from boltzsim.learning.comparison import fit_matched as fit_matched
     from boltzsim.learning.divergence import kl_divergence as kl_divergence
@@ -43,9 +43,10 @@ _EXPORTS = {
     "estimates.recall": ["recall"],
     "estimates.sampling": ["sample"],
     "estimates.thermal": ["thermodynamics"],
-    "io.data": ["read_data"],
-    "io.export": ["to_csv"],
-    "io.formats": ["read_model", "write_model"],
+    "io.read_data": ["read_data"],
+    "io.to_csv": ["to_csv"],
+    "io.read_model": ["read_model"],
+    "io.write_model": ["write_model"],
     "io.store": ["load", "save"],
     "learning.comparison": ["compare", "fit_matched"],
     "learning.divergence": ["kl_divergence"],

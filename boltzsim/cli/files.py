@@ -110,7 +110,7 @@ def convert(
     if to == "csv" or (to is None and is_csv(target)):
         bs.to_csv(bs.load(source, "result"), target)
     else:
-        from boltzsim.io.formats import format_to_write
+        from boltzsim.io.write_model import format_to_write
 
         format = format_to_write(as_path(target), to)
         bs.write_model(reading.read(source), target, format, drop_offset=drop_offset)

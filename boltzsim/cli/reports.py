@@ -13,7 +13,7 @@ import xarray as xr
 from boltzsim.cli import numbers
 from boltzsim.cli.commands import note, printable
 from boltzsim.core.results import EXACT, FAILED
-from boltzsim.io.export import main_dimensions, write_csv
+from boltzsim.io.to_csv import main_dimensions, write_csv
 
 _HEADINGS = {
     "log_z": "ln Z",

@@ -15,6 +15,9 @@ from boltzsim.core.errors import InputError
 from boltzsim.core.limits import require_memory
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+# Bare edge lists are absent: no extension is agreed to mean a sign, a coding or a first index.
+MODEL_SUFFIXES = {f".{name}": name for name in ("h5", "uai", "qubo", "coo", "json", "bqm", "npz", "mat")}
+MODEL_SUFFIXES |= {".hdf5": "h5", ".nc": "h5"}
 MAX_FILE_BYTES = 4_000_000_000
 # Real files shrink by up to about 150 times, and one repeated line by 500 to 1,000.
 MAX_EXPANSION = 300
