@@ -19,7 +19,9 @@ def _stored(source: str, reading: ModelOptions) -> tuple[dict[str, Any], Any]:
     """The models in a file, by name, and its result or None."""
     import h5py
 
-    if reading != ModelOptions() or not (os.path.isfile(source) and h5py.is_hdf5(source)):
+    from boltzsim.io.hdf5_arrays import is_foreign
+
+    if reading != ModelOptions() or not (os.path.isfile(source) and h5py.is_hdf5(source)) or is_foreign(Path(source)):
         return {"": reading.read(source)}, None
     with open_hdf5(source) as (file, content):
         has_model = content == "model" or any(name.startswith("boltzsim_model") for name in file)
@@ -95,7 +97,7 @@ def convert(
     reading: ModelOptions,
     target: Annotated[str | None, Argument(metavar="OUTPUT", help="The file to write; .gz packs it.")] = None,
     to: Annotated[
-        str | None, Option(help="h5, qubo, maxcut, ising, coo, coo-spin, coo-binary, json, bqm, npz or csv.")
+        str | None, Option(help="h5, qubo, biqmac, maxcut, ising, coo, coo-spin, coo-binary, json, bqm, npz or csv.")
     ] = None,
     out: Annotated[str | None, Option("--out", "-o", help="The same as OUTPUT.")] = None,
     drop_offset: Annotated[

@@ -22,7 +22,9 @@ ModelName = Annotated[
         help="A file, or a built-in: ising:32x32, glass:8x8x8, sk:256, with options as in glass:8x8,seed=3,field=0.1.",
     ),
 ]
-DataName = Annotated[str, Argument(metavar="DATA", help="A table of 0/1 or ±1, or a .npy, .npz, .mat or IDX file.")]
+DataName = Annotated[
+    str, Argument(metavar="DATA", help="A table of 0/1 or ±1, or a .npy, .npz, .mat, .h5, .mtx or IDX file.")
+]
 Temperatures = Annotated[
     str, Option("--kT", "--kt", metavar="KT", help="One temperature, a list (1,2,3) or START:STOP:COUNT (1:4:31).")
 ]
@@ -55,12 +57,14 @@ class ModelOptions:
     format: Annotated[
         str | None,
         Option(
-            "--format", "--from", help="The model file's format; edge lists need maxcut, ising, coo-spin or coo-binary."
+            "--format",
+            "--from",
+            help="The model file's format; edge lists need maxcut, biqmac, ising, coo-spin or coo-binary.",
         ),
     ] = None
     negate: Annotated[bool, Option("--negate", help="Change the sign of every energy in the file.")] = False
     evidence: Annotated[str | None, Option(help="A UAI evidence file, or 'none'; by default MODEL.evid.")] = None
-    name: Annotated[str | None, Option(help="Which model of an HDF5 file that holds several.")] = None
+    name: Annotated[str | None, Option(help="Which model of an HDF5 file, or update of an rbms checkpoint.")] = None
 
     def read(self, source: str) -> Any:
         if os.path.exists(source) or not values.is_built_in(source):
@@ -73,7 +77,7 @@ class ModelOptions:
 
 @dataclass
 class DataOptions:
-    array: Annotated[str | None, Option(help="Which array of a .npz or .mat data file.")] = None
+    array: Annotated[str | None, Option(help="Which array of a .npz, .mat or .h5 data file.")] = None
     orientation: Annotated[str | None, Option(help="Whether the samples are the file's rows or columns.")] = None
     threshold: Annotated[float | None, Option(help="Binarise: 1 above this level.")] = None
     draw: Annotated[float | None, Option(metavar="MAX", help="Binarise: 1 with the probability level / MAX.")] = None

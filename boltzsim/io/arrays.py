@@ -1,4 +1,4 @@
-"""Files of named arrays: NumPy's .npy and .npz, MATLAB's .mat, and the IDX of MNIST. Nothing is unpickled."""
+"""Files of named arrays: .npy and .npz, MATLAB's .mat, Matrix Market, and the IDX of MNIST. Nothing is unpickled."""
 
 import io
 import math
@@ -8,20 +8,16 @@ import warnings
 import zipfile
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from boltzsim.core.errors import InputError
-from boltzsim.core.limits import require_memory
-from boltzsim.io.source import decoding, require_file_size
+from boltzsim.io.array_types import MATLAB_ITEM_SIZES, Arrays, checked_sparse
+from boltzsim.io.hdf5_arrays import matlab_arrays
+from boltzsim.io.source import MATRIX_MARKET, as_text, decoding, require_file_size
 
-# Each array is unpacked only when its function is called.
-Arrays = dict[str, Callable[[], np.ndarray]]
-
-_MAT_ITEM_SIZES = {"double": 8, "single": 4, "logical": 1, "sparse": 0} | {
-    f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
@@ -44,33 +40,38 @@ def npy_arrays(raw: bytes) -> Arrays:
 
 def npz_arrays(raw: bytes) -> Arrays:
     def load(member: zipfile.ZipInfo) -> np.ndarray:
-        require_file_size(member.file_size, min(member.compress_size, len(raw)))
+        require_file_size(member.file_size, f"the array {member.filename!r}")
         with decoding("a NumPy .npz archive"), archive.open(member) as stream:
             return _npy(stream.read(member.file_size))
+
+    def load_sparse() -> Any:
+        require_file_size(sum(member.file_size for member in members))
+        with decoding("a SciPy sparse matrix"):
+            return checked_sparse(sp.load_npz(io.BytesIO(raw)))
 
     with decoding("a NumPy .npz archive"):
         archive = zipfile.ZipFile(io.BytesIO(raw))
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     if not members:
         raise InputError("this is a zip archive with no NumPy arrays; unpack it, or save a spreadsheet as CSV")
+    if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
+        return {"": load_sparse}
     return {member.filename.removesuffix(".npy"): partial(load, member) for member in members}
 
 
 def mat_arrays(raw: bytes) -> Arrays:
     from scipy.io import loadmat, whosmat
 
-    def load(name: str, shape: tuple[int, ...], kind: str) -> np.ndarray:
-        require_file_size(math.prod(shape) * _MAT_ITEM_SIZES[kind], len(raw))
-        require_memory(12 * math.prod(shape) * (kind == "sparse"), f"the array {name!r}", "split it")
+    def load(name: str, shape: tuple[int, ...], kind: str) -> Any:
+        require_file_size(math.prod(shape) * MATLAB_ITEM_SIZES[kind], f"the array {name!r}")
         with decoding("a MATLAB file"), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            array = loadmat(io.BytesIO(raw), variable_names=[name])[name]
-            return array.toarray() if sp.issparse(array) else np.asarray(array)
+            return checked_sparse(loadmat(io.BytesIO(raw), variable_names=[name])[name])
 
     if raw.startswith(b"MATLAB 7.3"):
-        raise InputError("MATLAB's format 7.3 is not supported; in MATLAB, save it again with '-v7'")
+        return matlab_arrays(raw)
     with decoding("a MATLAB file"):
         listed = whosmat(io.BytesIO(raw))
-    return {name: partial(load, name, shape, kind) for name, shape, kind in listed if kind in _MAT_ITEM_SIZES}
+    return {name: partial(load, name, shape, kind) for name, shape, kind in listed if kind in MATLAB_ITEM_SIZES}
 
 
 def idx_arrays(raw: bytes) -> Arrays:
@@ -80,9 +81,27 @@ def idx_arrays(raw: bytes) -> Arrays:
     return {"": lambda: array}
 
 
+def matrix_market_arrays(raw: bytes) -> Arrays:
+    from scipy.io import mminfo, mmread
+
+    with decoding("a Matrix Market file"), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        text = as_text(raw).strip() + "\n"
+        n_rows, _, n_entries, layout, _, symmetry = mminfo(io.StringIO(text))
+        require_file_size(8 * n_entries, "the matrix")
+        # SciPy fills a truncated triangle with zeros.
+        if layout == "array" and symmetry == "symmetric":
+            found, promised = len(re.sub("%.*", "", text).split()) - 2, n_rows * (n_rows + 1) // 2
+            if found != promised:
+                raise InputError(f"the Matrix Market file promises {promised:,} entries, but has {found:,}")
+        matrix = checked_sparse(mmread(io.StringIO(text)))
+    return {"": lambda: matrix}
+
+
 def array_reader(raw: bytes, suffix: str) -> Callable[[bytes], Arrays] | None:
     """The reader that the first bytes call for, or else the extension; None for text."""
     starts = {rb"\x93NUMPY": npy_arrays, rb"PK\x03\x04": npz_arrays, rb"MATLAB \d\.\d MAT": mat_arrays}
     starts[rb"\x00\x00[\x08-\x0e][\x01-\x08]"] = idx_arrays
+    if MATRIX_MARKET.search(raw, 0, 2**16):
+        return matrix_market_arrays
     by_suffix = {".npy": npy_arrays, ".npz": npz_arrays, ".mat": mat_arrays}.get(suffix)
     return next((reader for start, reader in starts.items() if re.match(start, raw)), by_suffix)

@@ -1,4 +1,4 @@
-"""Readers of the formats that list one term a line, as `i j value`: qbsolv, max-cut, Ising and COO."""
+"""Readers of the formats that list one term a line, as `i j value`: qbsolv, Biq Mac, max-cut, Ising and COO."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import numpy as np
 
 from boltzsim.core.errors import InputError
 from boltzsim.core.limits import require_memory
-from boltzsim.io.source import Line, as_text, blocks, filled_lines, first_true, line_error, parse_number
+from boltzsim.io.source import Line, as_text, blocks, comma_hint, filled_lines, first_true, line_error, parse_number
 from boltzsim.io.terms import Terms, require_room
 from boltzsim.models import EnergyModel
 from boltzsim.models.parameters import Labels, unit_labels
@@ -18,6 +18,14 @@ from boltzsim.models.parameters import Labels, unit_labels
 LABELS_NOTE = "boltzsim labels:"
 ISING_NOTE = "# i j J_ij or i i h_i, from 1: E = +sum J_ij s_i s_j + sum h_i s_i"
 VARTYPE = r"#[^\n]{0,200}?vartype[:=][ \t]*(\w+)"
+CHOICES = """\
+An edge list does not state its coding, its sign or its first index, so look them up at its source and give one of:
+  --format maxcut      'n m', then 'i j w', from 1:  E = +Σ w s s, with s = ±1 (Gset, Biq Mac's graphs)
+  --format biqmac      'n m', then 'i j Q', from 1:  E = +2 Σ Q x x + Σ Q x, with x = 0 or 1 (Biq Mac's QUBOs)
+  --format ising       'i j J' and 'i i h', from 1:  E = +Σ J s s + Σ h s, with s = ±1
+  --format coo-spin    'i j J' and 'i i h', from 0:  E = +Σ J s s + Σ h s, with s = ±1 (dimod)
+  --format coo-binary  'i j Q' and 'i i Q', from 0:  E = +Σ Q x x + Σ Q x, with x = 0 or 1 (dimod)
+In Python, that is format=. For the other sign, as in E = -Σ J s s - Σ h s, add negate=True or --negate"""
 _COMMENTS = "#%"
 _VALUE_NAMES = {"w", "weight", "value", "coupling", "bias"}
 
@@ -118,7 +126,7 @@ def _numbers(lines: list[str], numbers: np.ndarray, width: int, separator: str |
         rows.append([parse_number(field.strip(' "')) for field in fields])
         if len(fields) != width or None in rows[-1]:
             form = "three numbers, 'i j value'" if width == 3 else "two numbers, 'i j', as on the first such line"
-            raise line_error(number, line, f"expected {form}")
+            raise line_error(number, line, f"expected {form}" + comma_hint(*re.split(r"[;\s]+", line.strip())[2:]))
     return np.array(rows)
 
 
@@ -167,7 +175,10 @@ def read_qubo(raw: bytes) -> EnergyModel:
 
 
 def _counted_listing(text: str, header: Line, unweighted: bool) -> tuple[_Listing, int]:
-    form = "'NODES EDGES' (a list of `i j value` with no header is format='ising')"
+    form = (
+        "'UNITS LINES'; a list with no header is format='ising' (±1, from 1), 'coo-spin' (±1, from 0) or "
+        "'coo-binary' (0/1, from 0), and only its source can say which"
+    )
     n_units, n_lines = _counts(header, _fields(header.text), 2, form)
     listing = _listing(text, header.end, header.number + 1, unweighted=unweighted)
     listing.require_units(1, n_units)
@@ -175,38 +186,60 @@ def _counted_listing(text: str, header: Line, unweighted: bool) -> tuple[_Listin
     return listing, n_units
 
 
+def _vartype(text: str, vartype: str | None) -> str | None:
+    """The coding that the format or a comment states. The two must agree."""
+    for stated in re.finditer(VARTYPE, text):
+        vartype = vartype or stated[1].upper()
+        if vartype != stated[1].upper() or vartype not in ("SPIN", "BINARY"):
+            expected = vartype if vartype in ("SPIN", "BINARY") else "SPIN or BINARY"
+            raise line_error(text.count("\n", 0, stated.start()) + 1, stated[0], f"expected the vartype {expected}")
+    return vartype
+
+
+def read_biqmac(raw: bytes) -> EnergyModel:
+    """x'Qx for a symmetric Q of which one triangle is listed, so that a line with i ≠ j counts twice."""
+    text = as_text(raw)
+    _vartype(text, "BINARY")
+    listing, n_units = _counted_listing(text, _first_line(text), unweighted=False)
+    listing.require_each_pair_once()
+    times = 1 + (listing.pairs[:, 0] != listing.pairs[:, 1])
+    listing.refuse(abs(listing.values) > np.finfo(float).max / times, "twice the value must be finite")
+    return listing._replace(values=times * listing.values).model(text, True, 1, n_units)
+
+
 def read_maxcut(raw: bytes) -> EnergyModel:
     text = as_text(raw)
+    _vartype(text, "SPIN")
     listing, n_units = _counted_listing(text, _first_line(text), unweighted=True)
     loops = listing.pairs[:, 0] == listing.pairs[:, 1]
-    listing.refuse(loops, "a max-cut graph has no loops; if this is a field, the format is 'ising'")
+    listing.refuse(
+        loops,
+        "a max-cut graph has no loops. This may be a QUBO's diagonal (format 'biqmac', units of 0/1) or a field "
+        "('ising', units of ±1), and only the file's source can say which",
+    )
     listing.require_each_pair_once()
     return listing.model(text, False, 1, n_units)
 
 
 def read_ising(raw: bytes) -> EnergyModel:
     text = as_text(raw)
+    _vartype(text, "SPIN")
     first, n_units = _first_line(text), None
     if len(_fields(first.text)) == 2:
         listing, n_units = _counted_listing(text, first, unweighted=False)
     else:
         listing = _listing(text, first.start, first.number)
-        listing.refuse((listing.pairs == 0).any(axis=1), "'ising' counts from 1; 'coo-spin' is the same, from 0")
+        listing.refuse(
+            (listing.pairs == 0).any(axis=1),
+            "'ising' counts from 1; a list from 0 is 'coo-spin' if its units are ±1, and 'coo-binary' if they are 0/1",
+        )
     listing.require_each_pair_once()
     return listing.model(text, False, 1, n_units)
 
 
 def read_coo(raw: bytes, vartype: str | None = None) -> EnergyModel:
     text = as_text(raw)
-    for stated in re.finditer(VARTYPE, text):
-        vartype = vartype or stated[1].upper()
-        if vartype != stated[1].upper() or vartype not in ("SPIN", "BINARY"):
-            expected = vartype if vartype in ("SPIN", "BINARY") else "SPIN or BINARY"
-            raise line_error(text.count("\n", 0, stated.start()) + 1, stated[0], f"expected the vartype {expected}")
-    if vartype is None:
-        raise InputError(
-            "line 1 should be '# vartype=SPIN' or '# vartype=BINARY'; without it, give the format as 'coo-spin' "
-            "for units of ±1 or 'coo-binary' for 0/1"
-        )
+    if (vartype := _vartype(text, vartype)) is None:
+        raise InputError(f"line 1 should be '# vartype=SPIN' or '# vartype=BINARY'. {CHOICES}")
     first = _first_line(text)
     return _listing(text, first.start, first.number).model(text, vartype == "BINARY", 0, None)

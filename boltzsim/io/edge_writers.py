@@ -67,6 +67,12 @@ def write_qubo(terms: Terms, file: BinaryIO) -> None:
     _write_terms(file, terms, numbers, np.arange(len(numbers)))
 
 
+def write_biqmac(terms: Terms, file: BinaryIO) -> None:
+    singles = np.flatnonzero(terms.linear)
+    file.write(f"{len(terms.linear)} {len(singles) + len(terms.quadratic)}\n".encode())
+    _write_terms(file, terms._replace(quadratic=terms.quadratic / 2), np.arange(1, len(terms.linear) + 1), singles)
+
+
 def write_maxcut(terms: Terms, file: BinaryIO) -> None:
     if terms.linear.any():
         count = np.count_nonzero(terms.linear)

@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy.sparse as sp
 
 from boltzsim.core.arguments import one_of, real_number, whole_number
 from boltzsim.core.errors import InputError
 from boltzsim.core.seeds import generator
 from boltzsim.core.storage import PathLike, as_path
-from boltzsim.io.arrays import Arrays, array_reader, mat_arrays
+from boltzsim.io import arrays, hdf5_arrays
+from boltzsim.io.array_types import Arrays
+from boltzsim.io.orientation import Custom, as_rows
 from boltzsim.io.source import HDF5_MAGIC, as_text, naming, read_bytes, suffix_of
 from boltzsim.io.table_layout import find_layout
 from boltzsim.io.tables import row_blocks
@@ -21,6 +25,11 @@ from boltzsim.models.parameters import unit_labels
 Binarise = Callable[[np.ndarray, Place], np.ndarray]
 Names = list[Any] | None
 
+_CUSTOMS: dict[Any, Custom] = {
+    arrays.mat_arrays: "matlab",
+    arrays.idx_arrays: "idx",
+    arrays.matrix_market_arrays: "none",
+}
 _ENTRIES_AT_ONCE = 2**22
 _HOW_TO_BINARISE = (
     "to binarise levels, give threshold=T (on above T), or draw=MAX with a seed (on with the probability level / MAX); "
@@ -43,11 +52,12 @@ def read_data(
 ) -> Any:
     """Read binary data, one sample a row, as int8: a DataFrame if the file names its columns, else an array.
 
-    The file, gzipped or not, is a table of text, `.npy`, `.npz`, `.mat`, IDX, or a saved result of `sample`. Values are
-    0/1, ±1 or true/false, and ±1 stays ±1. Titles, blank rows and a column that numbers or names the rows are skipped.
+    The file, gzipped or not, is a table of text, `.npy`, `.npz`, `.mat`, HDF5, Matrix Market, IDX, or a saved result of
+    `sample`. Values are 0/1, ±1, true/false, yes/no, y/n or t/f, and ±1 stays ±1. Titles, blank rows and a column that
+    numbers or names the rows are skipped.
 
-    `array` names one of several arrays. `orientation` says whether the samples are the file's "rows" or "columns"; it
-    is needed for a `.mat` array that is wider than it is tall. Images are flattened in C order.
+    `array` names one of several arrays. `orientation` says whether the samples are the file's "rows" (the first axis)
+    or "columns" (the last); it is needed where the shape leaves that unclear. Images are flattened in C order.
 
     Other values are refused unless `threshold` (1 above it) or `draw` is given: the level that stands for probability
     1, such as 255, with a `seed`. `drop` leaves out columns, by name or by number from 1. `header_line` is the line of
@@ -63,16 +73,20 @@ def read_data(
     dropped = [drop] if isinstance(drop, str) or not np.iterable(drop) else list(drop)
     with naming(path):
         raw = read_bytes(path)
-    stored = _stored_states(path) if raw == HDF5_MAGIC else None
+    stored = _stored_states(path) if raw == HDF5_MAGIC and not hdf5_arrays.is_foreign(path) else None
     with naming(path):
         if stored is not None:
             rows, names = _from_array(*stored, dropped, binarise)
-        elif reader := array_reader(raw, suffix_of(path)):
-            values = _oriented(_pick(reader(raw), array), orientation, reader is mat_arrays)
+        elif raw == HDF5_MAGIC:
+            with hdf5_arrays.opened(path) as file:
+                values = _pick(hdf5_arrays.numeric_arrays(file), array)
+            rows, names = _from_array(as_rows(values, orientation, "none"), None, dropped, binarise)
+        elif reader := arrays.array_reader(raw, suffix_of(path)):
+            values = as_rows(_pick(reader(raw), array), orientation, _CUSTOMS.get(reader, "numpy"))
             rows, names = _from_array(values, None, dropped, binarise)
         else:
             if array is not None:
-                raise InputError("array= is for .npz and .mat files, and this is text")
+                raise InputError("array= is for .npz, .mat and HDF5 files, and this is text")
             text, raw = as_text(raw, encoding), b""
             rows, names = _from_text(text, whole_number(skip_lines, "skip_lines", 0), header_line, dropped, binarise)
             if orientation == "columns":
@@ -80,8 +94,6 @@ def read_data(
         if names is None or names == list(range(len(names))):
             return rows
         labels = unit_labels(names, rows.shape[1])
-    import pandas as pd
-
     return pd.DataFrame(rows, columns=list(labels or ()), copy=False)
 
 
@@ -109,11 +121,18 @@ def _binariser(threshold: float | None, draw: float | None, seed: int | None) ->
     return binarise
 
 
-def _as_int8(values: np.ndarray, place: Place, binarise: Binarise | None) -> np.ndarray:
+def _as_int8(values: np.ndarray, place: Place, binarise: Binarise | None, note: str = "") -> np.ndarray:
     if binarise:
         return binarise(values, place).view(np.int8)
-    require_binary(values, "the data", place, _HOW_TO_BINARISE)
+    require_binary(values, "the data", place, note + _HOW_TO_BINARISE)
     return np.array(values, np.int8, order="C")
+
+
+def _in_one_coding(rows: np.ndarray, place: Place) -> np.ndarray:
+    """Blocks that are each binary may still mix 0/1 with ±1."""
+    if rows.min() < 0:
+        require_binary(rows, "the data", place, _HOW_TO_BINARISE)
+    return rows
 
 
 def _kept_columns(width: int, names: Names, dropped: list[Any], row_names: Sequence[int] = ()) -> list[int]:
@@ -126,7 +145,7 @@ def _kept_columns(width: int, names: Names, dropped: list[Any], row_names: Seque
         else:
             raise InputError(f"there is no column {column!r} to drop; give a name, or a number from 1 to {width}")
     if len(left_out) == width:
-        raise InputError("no column holds 0/1, ±1 or true/false, once row names and dropped columns are left out")
+        raise InputError("no column holds binary values, once row names and dropped columns are left out")
     return [k for k in range(width) if k not in left_out]
 
 
@@ -142,13 +161,13 @@ def _from_text(
     def place_in(lines: list[Sequence[int]]) -> Place:
         return lambda row, column: f"line {next(islice(chain(*lines), row, None))}, column {name_of(columns[column])}"
 
+    has_commas = layout.cells.decimal_comma and text.find(",", layout.first.start) >= 0
+    note = "a comma in a number was read as a decimal comma; " * has_commas
     parts, lines = [], []
     for values, numbers in row_blocks(text, layout, columns, name_of):
-        parts.append(_as_int8(values, place_in([numbers]), binarise))
+        parts.append(_as_int8(values, place_in([numbers]), binarise, note))
         lines.append(numbers)
-    rows = np.concatenate(parts)
-    if rows.min() < 0:
-        require_binary(rows, "the data", place_in(lines), _HOW_TO_BINARISE)
+    rows = _in_one_coding(np.concatenate(parts), place_in(lines))
     if layout.names is None:
         return rows, None
     names = [layout.names[k] or f"column {k + 1}" for k in columns]
@@ -156,7 +175,9 @@ def _from_text(
     return rows, list(map(int, names)) if numbered else names
 
 
-def _pick(arrays: Arrays, name: str | None) -> np.ndarray:
+def _pick(arrays: Arrays, name: str | None) -> Any:
+    if not arrays:
+        raise InputError("the file holds no array of numbers; cell arrays, structs and text are not read")
     if name is None and len(arrays) == 1:
         return next(iter(arrays.values()))()
     if name not in arrays:
@@ -165,32 +186,21 @@ def _pick(arrays: Arrays, name: str | None) -> np.ndarray:
     return arrays[name]()
 
 
-def _oriented(values: np.ndarray, orientation: str | None, from_matlab: bool) -> np.ndarray:
-    """Samples as rows. NumPy's custom is rows; MATLAB has none, and a data set is seldom wider than it is long."""
-    if values.dtype.kind not in "biuf" or values.size == 0 or values.ndim == 0:
-        raise InputError(f"expected rows of numbers, not an array of {values.dtype} with the shape {values.shape}")
-    if orientation is None and (values.ndim == 1 or (from_matlab and values.shape[-1] > len(values))):
-        raise InputError(
-            f"the array has the shape {values.shape}, which leaves unclear where the samples are; "
-            "give orientation= or --orientation as 'rows' (the first axis) or 'columns' (the last)"
-        )
-    if orientation == "columns":
-        values = np.moveaxis(np.atleast_2d(values.T).T, -1, 0)
-    return values.reshape(len(values), -1)
-
-
-def _from_array(
-    values: np.ndarray, names: Names, dropped: list[Any], binarise: Binarise | None
-) -> tuple[np.ndarray, Names]:
+def _from_array(values: Any, names: Names, dropped: list[Any], binarise: Binarise | None) -> tuple[np.ndarray, Names]:
     columns = _kept_columns(values.shape[1], names, dropped)
     values = values[:, columns] if dropped else values
 
     def place_from(start: int) -> Place:
         return lambda row, column: f"sample {start + row + 1}, column {columns[column] + 1}"
 
-    step = max(1, _ENTRIES_AT_ONCE // len(columns)) if binarise else len(values)
-    parts = [_as_int8(values[k : k + step], place_from(k), binarise) for k in range(0, len(values), step)]
-    return np.ascontiguousarray(np.concatenate(parts)), names and [names[k] for k in columns]
+    step = max(1, _ENTRIES_AT_ONCE // len(columns))
+    rows = np.empty(values.shape, np.int8)
+    for start in range(0, len(rows), step):
+        block = values[start : start + step]
+        rows[start : start + step] = _as_int8(
+            block.toarray() if sp.issparse(block) else block, place_from(start), binarise
+        )
+    return _in_one_coding(rows, place_from(0)), names and [names[k] for k in columns]
 
 
 def _stored_states(path: Path) -> tuple[np.ndarray, Names]:

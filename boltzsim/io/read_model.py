@@ -9,14 +9,15 @@ from typing import Any
 from boltzsim.core.arguments import one_of
 from boltzsim.core.errors import InputError
 from boltzsim.core.storage import PathLike, as_path
-from boltzsim.io import arrays, bqm, edge_lists, rbm_files, uai
-from boltzsim.io.source import HDF5_MAGIC, MODEL_SUFFIXES, naming, read_bytes, suffix_of
+from boltzsim.io import arrays, bqm, edge_lists, hdf5_arrays, rbm_files, uai
+from boltzsim.io.source import HDF5_MAGIC, MATRIX_MARKET, MODEL_SUFFIXES, naming, read_bytes, suffix_of
 from boltzsim.io.terms import negated
 from boltzsim.models import Model
 
 _READERS: dict[str, Callable[[bytes], Model]] = {
     "uai": uai.read_uai,
     "qubo": edge_lists.read_qubo,
+    "biqmac": edge_lists.read_biqmac,
     "maxcut": edge_lists.read_maxcut,
     "ising": edge_lists.read_ising,
     "coo": edge_lists.read_coo,
@@ -39,13 +40,11 @@ _SIGNS = {
     "coo": edge_lists.VARTYPE.encode(),
     "ising": re.escape(edge_lists.ISING_NOTE.encode()),
 }
-_EDGE_LIST_CHOICES = """\
-the file does not say its format. An edge list does not state its sign or its first index, so give the format:
-  maxcut      header 'n m', then 'i j w', from 1:  E = +Σ w s s, with s = ±1 (Gset, Biq Mac)
-  ising       'i j J' and 'i i h', from 1:         E = +Σ J s s + Σ h s, with s = ±1
-  coo-spin    'i j J' and 'i i h', from 0:         E = +Σ J s s + Σ h s, with s = ±1 (dimod)
-  coo-binary  'i j Q' and 'i i Q', from 0:         E = +Σ Q x x + Σ Q x, with x = 0 or 1 (dimod)
-as in format="maxcut" or --format maxcut. For E = -Σ J s s - Σ h s, add negate=True or --negate"""
+_NO_MATRIX_MARKET = (
+    "this is a Matrix Market file, which is not read as a model: a matrix does not state the units' coding, the sign, "
+    "whether a pair counts once or twice, or what the diagonal means. Load it with scipy.io.mmread, and build an Ising "
+    "or a BoltzmannMachine from it as its source describes"
+)
 
 
 def read_model(
@@ -58,16 +57,20 @@ def read_model(
 ) -> Any:
     """Read a model from a file, which may be gzipped.
 
-    `format` is "h5", "uai", "qubo", "maxcut", "ising", "coo", "coo-spin", "coo-binary", "json" or "bqm" (dimod's), or
-    "npz" or "mat" (an RBM). By default the contents or the extension tell; a bare edge list needs it.
+    `format` is "h5", "uai", "qubo", "biqmac", "maxcut", "ising", "coo", "coo-spin", "coo-binary", "json" or "bqm"
+    (dimod's), or "npz" or "mat" (an RBM). By default the contents or the extension tell; a bare edge list needs it.
 
     `negate=True` changes the sign of every energy, for a file whose value is to be maximised. `evidence` fixes
     variables of a UAI model: a file, a dict from variable to value, or False for none; by default the file
-    `NAME.uai.evid` beside it, if there is one. `name` picks one of several models in an HDF5 file.
+    `NAME.uai.evid` beside it, if there is one. `name` picks one of several models in an HDF5 file, or an
+    update, such as "update_100", of a checkpoint of the rbms package; by default that is the last.
     """
     path = as_path(path)
+    model: Model | None = None
     with naming(path):
         raw = read_bytes(path)
+        if MATRIX_MARKET.search(raw, 0, 2**16):
+            raise InputError(_NO_MATRIX_MARKET)
         format = _detect(raw, path) if format is None else one_of(format, "format", _READABLE)
         if evidence not in (None, False) and format != "uai":
             raise InputError(f"evidence is only for UAI files, and this is {format!r}")
@@ -76,10 +79,13 @@ def read_model(
         if raw == HDF5_MAGIC and format != "h5":
             raise InputError(f"this is an HDF5 file, not {format!r}")
         if format == "uai":
-            model: Model = uai.read_uai(raw, uai.load_evidence(evidence, path))
+            model = uai.read_uai(raw, uai.load_evidence(evidence, path))
+        elif raw == HDF5_MAGIC and hdf5_arrays.is_foreign(path):
+            with hdf5_arrays.opened(path) as file:
+                model = rbm_files.read_hdf5_rbm(file, name)
         elif format != "h5":
             model = _READERS[format](raw)
-    if format == "h5":
+    if model is None:
         model = _read_hdf5(path, name)
     return negated(model) if negate else model
 
@@ -90,7 +96,7 @@ def _detect(raw: bytes, path: Path) -> str:
     top = raw[: 2**16].removeprefix(b"\xef\xbb\xbf")
     stated = next((format for format, sign in _SIGNS.items() if re.search(sign, top)), None)
     if (format := stated or MODEL_SUFFIXES.get(suffix_of(path))) is None:
-        raise InputError(_EDGE_LIST_CHOICES)
+        raise InputError(f"the file does not say its format. {edge_lists.CHOICES}")
     return format
 
 

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,22 +20,20 @@ HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 MODEL_SUFFIXES = {f".{name}": name for name in ("h5", "uai", "qubo", "coo", "json", "bqm", "npz", "mat")}
 MODEL_SUFFIXES |= {".hdf5": "h5", ".nc": "h5"}
 MAX_FILE_BYTES = 4_000_000_000
-# Real files shrink by up to about 150 times, and one repeated line by 500 to 1,000.
-MAX_EXPANSION = 300
-FREELY_EXPANDED_BYTES = 128_000_000
+MATRIX_MARKET = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t\"]*%+[ \t]*MatrixMarket[ \t,;]+(?:matrix|vector)")
+# This much of a gzip file is unpacked before its whole size is judged.
+_GZIP_SAMPLE = 128_000_000
 _BLOCK = 2**21
+_NOT_BLANK = re.compile(r"\S")
 
 
-def require_file_size(n_bytes: int, packed_bytes: int | None = None) -> None:
-    """Refuse contents of `n_bytes`, or more, that came or would come from `packed_bytes` of an archive."""
-    if packed_bytes is not None and n_bytes > max(FREELY_EXPANDED_BYTES, MAX_EXPANSION * packed_bytes):
-        raise InputError(
-            f"the file expands to over {FREELY_EXPANDED_BYTES / 1e6:.0f} MB and over {MAX_EXPANSION} times its size, "
-            "which is past the limit; if you trust it, store it uncompressed"
-        )
+def require_file_size(n_bytes: float, what: str = "the file") -> None:
+    """Refuse contents that are too large. How well they were packed says nothing: sparse data shrinks 1,000 times."""
     if n_bytes > MAX_FILE_BYTES:
-        raise InputError(f"the file holds over {MAX_FILE_BYTES / 1e9:.0f} GB, which is past the limit; split it")
-    require_memory(3 * n_bytes, "reading the file", "split it")
+        raise InputError(
+            f"{what} comes to {n_bytes / 1e9:,.1f} GB, over the limit of {MAX_FILE_BYTES / 1e9:.0f} GB; split it"
+        )
+    require_memory(3 * n_bytes, f"reading {what}", "split it")
 
 
 @contextmanager
@@ -64,12 +63,11 @@ def read_bytes(path: Path) -> bytes:
             start = file.peek(len(HDF5_MAGIC))
             if start.startswith(HDF5_MAGIC):
                 return HDF5_MAGIC
-            size = os.fstat(file.fileno()).st_size
-            require_file_size(size)
-            raw = _drain(file.read, lambda: None)
+            require_file_size(os.fstat(file.fileno()).st_size)
+            raw = _drain(file.read, lambda: 1)
         if raw.startswith(b"\x1f\x8b"):
             packed = io.BytesIO(raw)
-            raw = _drain(gzip.GzipFile(fileobj=packed).read, packed.tell)
+            raw = _drain(gzip.GzipFile(fileobj=packed).read, lambda: packed.tell() / len(raw))
             if raw.startswith(HDF5_MAGIC):
                 raise InputError("an HDF5 file cannot be read through gzip; unpack it first")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -81,10 +79,12 @@ def read_bytes(path: Path) -> bytes:
     return raw
 
 
-def _drain(read: Callable[[int], bytes], packed_so_far: Callable[[], int | None]) -> bytes:
+def _drain(read: Callable[[int], bytes], share_read: Callable[[], float]) -> bytes:
+    """gzip states no size that can be trusted, so the size of the whole is projected from the share read so far."""
     contents = io.BytesIO()
     while contents.write(read(_BLOCK)):
-        require_file_size(contents.tell(), packed_so_far())
+        if contents.tell() > _GZIP_SAMPLE:
+            require_file_size(contents.tell() / share_read(), "the file, at the rate at which it expands,")
     return contents.getvalue()
 
 
@@ -126,12 +126,13 @@ def line_error(number: int, text: str, problem: str) -> InputError:
 
 def filled_lines(text: str) -> Iterator[Line]:
     """The lines that are not blank, one at a time: for the top of a file."""
-    start, number = 0, 1
-    while start < len(text):
+    end, number = 0, 1
+    while filled := _NOT_BLANK.search(text, end):
+        start = text.rfind("\n", 0, filled.start()) + 1
+        number += text.count("\n", end, start)
         end = text.find("\n", start) + 1 or len(text)
-        if stripped := text[start:end].strip():
-            yield Line(stripped, number, start, end)
-        start, number = end, number + 1
+        yield Line(text[start:end].strip(), number, start, end)
+        number += 1
 
 
 def blocks(text: str, start: int, number: int) -> Iterator[tuple[str, int]]:
@@ -148,6 +149,14 @@ def parse_number(text: str) -> float | None:
         return None if "_" in text else float(text.replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
+
+
+def comma_hint(*fields: str) -> str:
+    """The end of a message about fields that are not numbers, if a decimal comma is the cause."""
+    found = next(
+        (field for field in fields if re.fullmatch(r'[-+\N{MINUS SIGN}"]*[\d.]*,\d+([eE][-+]?\d+)?"?', field)), None
+    )
+    return f"; {found} has a decimal comma or a thousands separator, so write numbers as in 1234.5" if found else ""
 
 
 def first_true(mask: np.ndarray) -> int | None:

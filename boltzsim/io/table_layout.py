@@ -3,12 +3,13 @@
 import csv
 import math
 import re
-from collections import Counter
+from collections.abc import Callable
 from itertools import dropwhile, pairwise
+from statistics import multimode
 from typing import NamedTuple
 
 from boltzsim.core.errors import InputError
-from boltzsim.io.source import Line, filled_lines, parse_number
+from boltzsim.io.source import Line, comma_hint, filled_lines, parse_number
 
 _LINES_JUDGED = 200
 _CHARACTERS_JUDGED = 10**6
@@ -16,7 +17,11 @@ _EXAMPLES = 20
 # Row names are looked for this far from either side.
 _OUTER_COLUMNS = 10
 _ENOUGH_TO_DIFFER = 8
-_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none", "?", "."], math.nan)
+VALUES = "0/1, ±1, true/false, yes/no, y/n or t/f"
+# Words that can also head a column, each with its opposite.
+_NAME_LIKE = {"yes": "no", "y": "n", "t": "f", "no": "yes", "n": "y", "f": "t"}
+_WORDS = dict.fromkeys(["true", "yes", "y", "t"], 1.0) | dict.fromkeys(["false", "no", "n", "f"], 0.0)
+_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?", ".")
 _ROW_NAME = re.compile(r"(?i)|#|rownames|row[ ._]?(names?|id|number|num|no)?|index|idx|id|sample|cue|unnamed: 0")
 _SAMPLER_INDEX = ["chain", "draw"]
 _BINARY = (-1, 0, 1)
@@ -45,15 +50,12 @@ class Cells(NamedTuple):
             row = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
         except csv.Error:
             return [line]
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        return cells
+        return list(dropwhile(lambda cell: not cell, map(str.strip, reversed(row))))[::-1]
 
     def value(self, cell: str) -> float | None:
         """NaN for a missing value, and None for text."""
-        number = parse_number(cell.replace(",", ".") if self.decimal_comma else cell)
-        return _WORDS.get(cell.lower()) if number is None else number
+        number = cell.replace(",", ".") if self.decimal_comma else cell
+        return math.nan if cell.lower() in _MISSING else _WORDS.get(cell.lower(), parse_number(number))
 
 
 class Layout(NamedTuple):
@@ -71,22 +73,22 @@ def find_layout(text: str, skip_lines: int, header_line: int | None, levels: boo
     if not body:
         raise InputError("there are no rows of data")
     # Titles come first, so the later lines with values show what a row is like.
-    valued = [line for line in body if re.search(r"(?i)\d|true|false", line.text)] or body[-1:]
+    valued = [line for line in body if re.search(rf"(?i)\d|\b({'|'.join(_WORDS)})\b", line.text)] or body[-1:]
     later = valued[len(valued) // 2 :][-_EXAMPLES:]
     cells = _choose_cells([top[line] for line in later], levels)
     rows = {line: cells.split(top[line]) for line in body}
-    width = _usual_width([rows[line] for line in valued[-_EXAMPLES:]], cells)
+    with_values = [rows[line] for line in valued[-_EXAMPLES:] if any(cells.value(c) is not None for c in rows[line])]
+    width = max(multimode(map(len, with_values or rows.values())))
     examples = [rows[line] for line in later]
-    text_columns = {k for k in range(width) if all(k < len(row) and cells.value(row[k]) is None for row in examples)}
 
-    data = list(dropwhile(lambda line: not _is_data(rows[line], cells, width, text_columns), body))
-    if not data:
-        raise body[-1].error("expected values (0/1, ±1 or true/false), but there is no row of them up to here")
-    has_header = any(len(row) == width for line, row in rows.items() if line.number == data[0].number - 1)
+    is_data = _data_test(examples if len(body) > 1 else [], cells, width)
+    if not (data := list(dropwhile(lambda line: not is_data(rows[line]), body))):
+        raise body[-1].error(f"expected values ({VALUES}), but there is no row of them up to here")
+    has_header = any(len(row) >= width for line, row in rows.items() if line.number == data[0].number - 1)
     may_be_header = header_line is None and not has_header and any(row[0] for row in examples if row)
     if may_be_header and _is_numbered_header(rows[data[0]], cells, data[0], levels):
         if len(data) == 1:
-            raise data[0].error("this numbers the columns, and no row of 0/1, ±1 or true/false follows")
+            raise data[0].error("this numbers the columns, and no row of values follows" + comma_hint(*rows[data[0]]))
         header_line = data.pop(0).number
 
     above = {line: _header_cells(written, cells) for line, written in top.items() if line.number < data[0].number}
@@ -125,22 +127,26 @@ def _choose_cells(lines: list[str], levels: bool) -> Cells:
     return max([*present, Cells(BLANKS)], key=share_of_values)
 
 
-def _usual_width(rows: list[list[str]], cells: Cells) -> int:
-    """The most common number of cells in lines that hold values, and the larger in a tie."""
-    with_values = [row for row in rows if any(cells.value(cell) is not None for cell in row)]
-    counts = Counter(map(len, with_values or rows))
-    return max(counts, key=lambda width: (counts[width], width))
-
-
-def _is_data(row: list[str], cells: Cells, width: int, text_columns: set[int]) -> bool:
+def _data_test(examples: list[list[str]], cells: Cells, width: int) -> Callable[[list[str]], bool]:
     """Whether a line starts the data. A damaged first row must count, or it would be skipped as a title."""
-    values = [cells.value(cell) for k, cell in enumerate(row) if cell and k not in text_columns]
-    numbers = [value for value in values if value is not None]
-    if cells.separator == NOTHING:
-        return 2 * sum(cell in "01" for cell in row) >= len(row) and row[0] != "#"
-    if len(row) == width:
-        return bool(numbers) and 2 * len(numbers) >= len(values)
-    return bool(numbers) and (values[0] in _BINARY or 2 * len(numbers) > len(values))
+    filled = [[row[k] for row in examples if k < len(row) and row[k]] for k in range(width)]
+    share_of_text = [sum(cells.value(c) is None for c in column) / len(column) if column else 1 for column in filled]
+    text = {k for k, share in enumerate(share_of_text) if examples and share >= 0.5}
+    words = {cell.lower() for k, column in enumerate(filled) if k not in text for cell in column} & set(_WORDS)
+    unused = {word for word, opposite in _NAME_LIKE.items() if not words & {word, opposite}}
+
+    def is_data(row: list[str]) -> bool:
+        if cells.separator == NOTHING:
+            return 2 * sum(cell in "01" for cell in row) >= len(row) and row[0] != "#"
+        judged = [cell for k, cell in enumerate(row) if cell and k not in text]
+        # A word that the rows do not use, such as the y of `x,y`, is a name beside other names or above numbers.
+        names = unused if (examples and not words) or None in map(cells.value, judged) else ()
+        values = [None if cell.lower() in names else cells.value(cell) for cell in judged]
+        if not (count := len(values) - values.count(None)):
+            return False
+        return 2 * count > len(values) or (2 * count == len(values) if len(row) == width else values[0] in _BINARY)
+
+    return is_data
 
 
 def _is_numbered_header(row: list[str], cells: Cells, line: Line, levels: bool) -> bool:
@@ -178,22 +184,19 @@ def _names(
             return ["", *names]
         return names if len(names) == width else None
 
-    def is_table_row(names: list[str]) -> bool:
-        return cells.separator not in (BLANKS, NOTHING) and len(names) > 2 and all(map(str.isidentifier, names))
-
-    if header_line == 0:
-        return None
     if header_line is not None:
         found = [line for line in above if line.number == header_line]
-        if not found:
+        if header_line and not found:
             raise InputError(f"header_line is {header_line}, but that line is blank")
     else:
-        found = [line for line, names in above.items() if fitted(names) and 2 * names[1:].count("") < width]
         last = list(above)[-1:]
+        split = [line for line in last if cells.separator not in (BLANKS, NOTHING)]
+        found = [line for line, names in above.items() if fitted(names) and 2 * names[1:].count("") < width]
         found = [line for line in found if not is_comment(line.text)] or [line for line in last if line in found]
         found = [line for line in found if len(set(above[line])) == len(above[line])] or found
         found = [line for line in found if line.number >= found[-1].number - 1]
-        found = found or [line for line in last if is_table_row(above[line])]
+        found = [line for line in split if len(above[line]) > width and not is_comment(line.text)] or found
+        found = found or [line for line in split if len(above[line]) > 2 and all(map(str.isidentifier, above[line]))]
     if len(found) > 1:
         numbers = " and ".join(str(line.number) for line in found[-2:])
         raise InputError(f"lines {numbers} could each be the header; say which with header_line= or --header-line")
@@ -211,7 +214,7 @@ def _names_rows(column: list[str], name: str | None, cells: Cells, levels: bool)
     if name is not None and _ROW_NAME.fullmatch(name):
         not_binary = sum(value not in _BINARY for value in values)
         return len(set(column)) == len(column) or 2 * not_binary > len(column)
-    if all(value is None for value in values):
+    if None in values and all(cells.value(cell) is None or cell.lower() in list("yntf") for cell in column):
         return len(set(column)) == len(column) > 2
     numbers = [value for value in values if value is not None and value.is_integer()]
     if len(numbers) < max(len(values), 3) or cells.separator == NOTHING:

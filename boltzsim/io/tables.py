@@ -4,33 +4,33 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 
 from boltzsim.core.errors import InputError
-from boltzsim.io.source import blocks, line_error, shorten
-from boltzsim.io.table_layout import BLANKS, NOTHING, Layout, is_comment
+from boltzsim.io.source import blocks, comma_hint, line_error, shorten
+from boltzsim.io.table_layout import BLANKS, NOTHING, VALUES, Layout, is_comment
+
+Namer = Callable[[int], str]
+_HOW_TO_DROP = "drop= or --drop leaves a column out"
 
 
 def row_blocks(
-    text: str, layout: Layout, columns: list[int], name_of: Callable[[int], str]
+    text: str, layout: Layout, columns: list[int], name_of: Namer
 ) -> Iterator[tuple[np.ndarray, Sequence[int]]]:
     """Blocks of the values in `columns`, NaN where one is missing, each with the numbers of its lines."""
-    separator = layout.cells.separator
-    padding = f"{separator} \t"
+    padding = f"{layout.cells.separator} \t"
     for block, first in blocks(text, layout.first.start, layout.first.number):
         if (digits := _single_digits(block, layout)) is not None:
             yield digits[:, columns], range(first, first + len(digits))
             continue
         lines = [line.rstrip(padding) for line in block.split("\n")]
-        kept = [k for k, line in enumerate(lines) if line and not (line[0] == "#" and is_comment(line))]
-        if not kept:
-            continue
-        lines = [lines[k] for k in kept]
-        numbers = range(first, first + len(kept)) if kept[-1] == len(kept) - 1 else [first + k for k in kept]
-        values = _in_bulk("\n".join(lines), layout, columns)
-        if values is None or values.shape != (len(lines), layout.width):
-            yield _cell_by_cell(lines, numbers, layout, columns, name_of), numbers
-        else:
-            yield values[:, columns], numbers
+        if kept := [k for k, line in enumerate(lines) if line and not (line[0] == "#" and is_comment(line))]:
+            numbers = range(first, first + len(kept)) if kept[-1] == len(kept) - 1 else [first + k for k in kept]
+            cells = _cells([lines[k] for k in kept], numbers, layout, columns, name_of)[:, columns]
+            yield (
+                _values(cells, numbers, layout, lambda k: name_of(columns[k])) if cells.dtype == object else cells,
+                numbers,
+            )
 
 
 def _single_digits(block: str, layout: Layout) -> np.ndarray | None:
@@ -45,43 +45,32 @@ def _single_digits(block: str, layout: Layout) -> np.ndarray | None:
     return differences[:, : -1 : len(layout.cells.separator) + 1]
 
 
-def _in_bulk(block: str, layout: Layout, columns: list[int]) -> np.ndarray | None:
-    separator = layout.cells.separator
-    if separator == NOTHING:
-        return _single_digits(block.replace(" ", ""), layout)
-    if (digits := _single_digits(block, layout)) is not None:
+def _cells(lines: list[str], numbers: Sequence[int], layout: Layout, columns: list[int], name_of: Namer) -> np.ndarray:
+    """Numbers if all cells are, and else text. Not by `pandas.read_csv`, which pads short rows and is slow if wide."""
+    separator, width = layout.cells.separator, layout.width
+    if (digits := _single_digits("\n".join(lines), layout)) is not None:
         return digits
-    if layout.cells.decimal_comma:
-        block = block.replace(",", ".")
-    if "e" in block or "E" in block:
-        block = block.lower().replace("true", " 1 ").replace("false", " 0 ")
-    unread: dict[int | str, Callable[[str], int]] = dict.fromkeys(set(range(layout.width)) - set(columns), len)
-    delimiter = None if separator == BLANKS else separator
-    with suppress(ValueError):
-        return np.loadtxt(
-            block.split("\n"), comments=None, delimiter=delimiter, converters=unread or None, quotechar='"', ndmin=2
-        )
-    return None
-
-
-def _cell_by_cell(
-    lines: list[str], numbers: Sequence[int], layout: Layout, columns: list[int], name_of: Callable[[int], str]
-) -> np.ndarray:
-    """The slow way, which finds the place of an error."""
-    rows = np.full((len(lines), len(columns)), np.nan)
+    for kind in (float, object) if separator != NOTHING else ():
+        with suppress(ValueError):
+            table = np.loadtxt(lines, kind, None, None if separator == BLANKS else separator, quotechar='"', ndmin=2)
+            if table.shape == (len(lines), width):
+                return table
+    rows = list(map(layout.cells.split, lines))
     for row, line, number in zip(rows, lines, numbers, strict=True):
-        cells = layout.cells.split(line)
-        if len(cells) > layout.width or len(cells) <= columns[-1]:
-            lacking = f", so column {name_of(len(cells))} is missing" if len(cells) < layout.width else ""
+        if not columns[-1] < len(row) <= width:
+            lacking = f", so column {name_of(len(row))} is missing; {_HOW_TO_DROP}" if len(row) < width else ""
             hint = "; if it is a title, skip_lines= or --skip-lines passes over it" * (number == layout.first.number)
-            raise line_error(
-                number, line, f"it has {len(cells)} values where the table has {layout.width}{lacking}{hint}"
-            )
-        for place, column in enumerate(columns):
-            if (value := layout.cells.value(cells[column])) is None:
-                raise InputError(
-                    f"line {number}, column {name_of(column)} is {shorten(cells[column])!r}, not 0/1, ±1 or "
-                    "true/false; drop= or --drop leaves a column out"
-                )
-            row[place] = value
-    return rows
+            raise line_error(number, line, f"it has {len(row)} values where the table has {width}{lacking}{hint}")
+    return np.array([row[: columns[-1] + 1] for row in rows], object)
+
+
+def _values(cells: np.ndarray, numbers: Sequence[int], layout: Layout, name_of: Namer) -> np.ndarray:
+    """Each distinct spelling is read once."""
+    codes, spellings = pd.factorize(cells.ravel())
+    values = [layout.cells.value(cell.strip(' \t"')) for cell in spellings]
+    if None in values:
+        row, column = divmod(int(np.argmax(codes == values.index(None))), cells.shape[1])
+        cell = shorten(cells[row, column].strip())
+        problem = f"is {cell!r}, not {VALUES}{comma_hint(*cell.split())}; {_HOW_TO_DROP}"
+        raise InputError(f"line {numbers[row]}, column {name_of(column)} {problem}")
+    return np.array(values)[codes].reshape(cells.shape)

@@ -27,6 +27,7 @@ class _TermFormat(NamedTuple):
 
 _TERM_FORMATS = {
     "qubo": _TermFormat(edge_writers.write_qubo, True),
+    "biqmac": _TermFormat(edge_writers.write_biqmac, True, holds_labels=False),
     "maxcut": _TermFormat(edge_writers.write_maxcut, False, holds_labels=False),
     "ising": _TermFormat(edge_writers.write_ising, False),
     "coo": _TermFormat(edge_writers.write_coo, None),

@@ -34,12 +34,18 @@ def test_ln_z(run, data, name):
         ("g05_60.0", "--format maxcut --target-cut 536", "cut", 536),
         ("t2g10_5555", "--format maxcut --target-cut 6049461", "cut", 6049461),
         ("chimera128_001.txt", "--format ising --target -210.9333", "energy", -210.933334),
+        ("bqp50-1.sparse", "--format biqmac --target -2098", "energy", -2098),
         ("bqp50_1.qubo", "--negate --target -2098", "maximum", 2098),
     ],
 )
 def test_optimum(run, data, name, options, key, answer):
     (row,) = run(f"ground --json --seed 0 --time-limit 60 {options}", data / "instances" / name).json
     assert row[key] == pytest.approx(answer, abs=1e-6)
+
+
+def test_two_libraries_give_the_same_qubo(data):
+    theirs = bs.read_model(data / "instances/bqp50_1.qubo", negate=True)
+    assert bs.read_model(data / "instances/bqp50-1.sparse", "biqmac") == theirs
 
 
 def test_there_is_no_phantom_unit(data):
@@ -57,6 +63,7 @@ def test_there_is_no_phantom_unit(data):
         ("dna.train.data", {}, (1600, 180)),
         ("dna.test.data", {}, (1186, 180)),
         ("SCOTUS_n9_N895_Data.dat", {}, (895, 9)),
+        ("example50.mat", {"orientation": "columns"}, (40000, 50)),
         ("lsat6.csv", {}, (1000, 5)),
         ("t10k-images-idx3-ubyte.gz", {"threshold": 127}, (10000, 784)),
         ("randomly_binarized_mnist.mat", {"array": "x_tst", "orientation": "columns"}, (10000, 784)),
@@ -89,6 +96,9 @@ def test_the_built_in_torus_is_the_one_of_the_tabulated_entropies(run, data):
         ("logz", "uai/refuse/Promedus_24.uai", "joins 3 variables"),
         ("logz", "instances/G1.txt", "--format maxcut"),
         ("logz", "instances/chimera128_001.txt", "E = +Σ J s s + Σ h s"),
+        ("logz", "instances/bqp50-1.sparse", "--format biqmac"),
+        ("logz --format maxcut", "instances/bqp50-1.sparse", "'biqmac'"),
+        ("compare", "binary/example50.mat", "shape (50, 40000)"),
         ("logz", "exact/ising-entropies.npz", "must be named"),
         ("compare", "binary/t10k-images-idx3-ubyte.gz", "--threshold"),
         ("compare", "binary/t10k-labels-idx1-ubyte.gz", "shape (10000,)"),

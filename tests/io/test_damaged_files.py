@@ -7,9 +7,11 @@ import pickle
 import re
 import subprocess
 import sys
+import warnings
 import zipfile
 import zlib
 
+import h5py
 import naive
 import numpy as np
 import pytest
@@ -21,6 +23,7 @@ import boltzsim as bs
 
 SAMPLES = {
     "maxcut": "4 4\n1 2 1.5\n2 3 -12\n4 3 2\n1 4 1e-1\n",
+    "biqmac": "4 4\n1 2 1.5\n2 3 -12\n3 3 2\n1 4 1e-1\n",
     "ising": "1 2 1.5\n2 3 -12\n3 3 0.25\n1 4 2\n",
     "coo": "# vartype=SPIN\n0 1 1.5\n1 2 -12\n2 2 0.25\n0 3 2\n",
     "qubo": "c note\np qubo 0 4 1 3\n2 2 0.25\n0 1 1.5\n1 2 -12\n0 3 2\n",
@@ -67,6 +70,7 @@ def listed_energies(format, text):
         assert len(rows) == count
         rows = [[*row, 1] for row in rows] if format == "maxcut" and {len(row) for row in rows} == {2} else rows
     terms = [(float(i), float(j), float(value)) for i, j, value in rows]
+    terms = [(i, j, value * (2 if format == "biqmac" and i != j else 1)) for i, j, value in terms]
     units = list(units or sorted({unit for i, j, _ in terms for unit in (i, j)}))
 
     def energy(state):
@@ -98,7 +102,11 @@ def test_a_damaged_model_is_what_its_bytes_say_or_an_error_with_a_line(tmp_path_
     text, path = data.draw(damaged(SAMPLES[format])), tmp_path_factory.getbasetemp() / "damaged"
     path.write_text(text, encoding="utf-8")
     try:
-        model = bs.read_model(path, format)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "zeros in the tables")
+            model = bs.read_model(path, format)
+    except UserWarning:
+        return  # The damage made zeros that remove a variable, which test_uai_zeros.py covers.
     except bs.InputError as error:
         assert re.search(r"line \d+|is empty", str(error))
         return
@@ -192,15 +200,21 @@ def test_huge_claims_and_archives_are_refused_within_2_gb(tmp_path, monkeypatch)
     }
     zeros = np.zeros((5000, 4000))
     with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("x.npy", npy_header(zeros.shape) + zeros.tobytes())
-    files["data.npz"] = (packed.getvalue(), "expands")
-    scipy.io.savemat(packed := io.BytesIO(), {"x": zeros}, do_compression=True)
-    files["data.mat"] = (packed.getvalue(), "expands")
+        archive.writestr("x.npy", npy_header((20_000, 20_000)))
+        archive.getinfo("x.npy").file_size += 8 * 20_000**2
+    files["data.npz"] = (packed.getvalue(), "over the limit")
+    scipy.io.savemat(packed := io.BytesIO(), {"x": np.zeros((3, 5))})
+    small, large = np.array([[3, 5], [20_000, 20_000]], "<u4")
+    files["data.mat"] = (packed.getvalue().replace(small.tobytes(), large.tobytes()), "over the limit")
+    with h5py.File(packed := io.BytesIO(), "w") as file:
+        file.create_dataset("x", (10**6, 10**6), float, chunks=True)
+    files["data.h5"] = (packed.getvalue(), "over the limit")
+    files["data.mtx"] = (b"%%MatrixMarket matrix array real general\n1000000 1000000\n1\n", "over the limit")
     # A variable that calls itself small, with far more behind it.
     scipy.io.savemat(plain := io.BytesIO(), {"x": np.zeros((2, 2))})
     element = zlib.compress(plain.getvalue()[128:-36] + zeros.nbytes.to_bytes(4, "little") + zeros.tobytes())
     lie = plain.getvalue()[:128] + np.array([15, len(element)], "<u4").tobytes() + element
-    files["lying-data.mat"] = (lie, "expands|cannot be read")
+    files["lying-data.mat"] = (lie, "cannot be read")
 
     for name, (contents, _) in files.items():
         (tmp_path / name).write_bytes(contents)

@@ -36,6 +36,7 @@ def read(tmp_path, contents, name="model.txt", **options):
         ("coo-spin", "0 1 -1.5\n1 0 -0.5\n0 0 -5e-1\n", 0),
         (None, "# vartype=SPIN\n0 1 -2\n0 0 -0.5", 0),
         (None, "# vartype=BINARY\n0 1 -8\n0 0 3\n1 1 4\n", 1.5),
+        ("biqmac", "2 3\n1 2 -4\n1 1 3\n2 2 4\n", 1.5),
         ("coo-binary", "0 1 -8\n0 0 3\n1 1 4\n", 1.5),
         (None, "c two units\np qubo 0 2 2 1\n0 0 3\n1 1 4\nc couplers\n0 1 -8\n", 1.5),
         (None, f"MARKOV\n2\n2 2\n1\n2 0 1\n\n4\n{POTENTIALS}\n", 0),
@@ -79,16 +80,21 @@ def test_only_the_units_that_occur_exist_unless_a_header_counts_them(tmp_path):
 @pytest.mark.parametrize(
     ("format", "text", "message"),
     [
-        (None, "2 1\n1 2 1\n", r"maxcut .*E = \+Σ w s s.*ising .*coo-spin .*coo-binary"),
+        (None, "2 1\n1 2 1\n", r"maxcut .*E = \+Σ w s s.*biqmac .*ising .*coo-spin .*coo-binary"),
         ("gset", "2 1\n1 2 1\n", "format must be one of"),
         ("maxcut", " \n", "empty"),
         ("maxcut", "3 2\n1 2 1\n", "line 1 .* promises 2 .* has 1; the file may be truncated"),
         ("maxcut", "3 1\n1 2 1\n2 3 1\n", "line 1 .* promises 1 .* has 2"),
         ("maxcut", "3 2\n0 1 1\n1 2 1\n", "line 2 .* from 1 to 3"),
-        ("maxcut", "3 1\n\n2 2 1\n", "line 3 .* no loops"),
-        ("maxcut", "1 2 1\n2 3 1\n", "line 1 .* format='ising'"),
+        ("maxcut", "3 1\n\n2 2 1\n", "line 3 .* no loops.*'biqmac'.*'ising'"),
+        ("biqmac", "2 2\n1 2 1\n2 1 1\n", "line 3 .* same pair"),
+        ("biqmac", "2 1\n1 2 1e308\n", "line 2 .* finite"),
+        ("ising", "# vartype=BINARY\n1 2 1\n", "line 1 .* SPIN"),
+        ("ising", "1;2;0,5\n", "line 1 .* decimal comma"),
+        ("ising", "1\t2\t1\n1\t3\t-0,5\n", "line 2 .* decimal comma"),
+        ("maxcut", "1 2 1\n2 3 1\n", "line 1 .* format='ising'.*'coo-spin'.*'coo-binary'"),
         ("maxcut", "3 2\n1 2 1\n2 3\n", "line 3 .* three numbers"),
-        ("ising", "1 2 1\n0 1 1\n", "line 2 .* counts from 1"),
+        ("ising", "1 2 1\n0 1 1\n", "line 2 .* counts from 1.*'coo-spin'.*'coo-binary'"),
         ("ising", "1 2 1\n2 3 1\n2 1 1\n", "line 3 .* line 1 has the same pair"),
         ("ising", "weight,i,j\n3,1,2\n", "line 1 .* order"),
         ("ising", "1,2,1\n,2,3,1\n", "line 2 .* three numbers"),
@@ -103,7 +109,8 @@ def test_only_the_units_that_occur_exist_unless_a_header_counts_them(tmp_path):
         ("qubo", "p qubo 0 2 0 1\n1 2 1\n", "line 2 .* from 0 to 1"),
         ("uai", "MARKOV\n1\n3\n0\n", "line 3: variable 0 has 3 states"),
         ("uai", "MARKOV\n3\n2 2 2\n1\n3 0 1 2\n", "line 5: factor 0 joins 3"),
-        ("uai", "MARKOV\n1\n2\n1\n1 0\n2\n0\n1\n", "line 7: .* holds 0"),
+        ("uai", "MARKOV\n1\n2\n1\n1 0\n2\n0\n1\n", "line 8: every variable .* ln Z = 0.0 / kT"),
+        ("uai", "MARKOV\n1\n2\n1\n1 0\n2\n0,5 1\n", "line 7: .* decimal comma"),
         ("uai", "MARKOV\n1\n2\n1\n1 0\n2\n1 -1\n", "line 7: .* not negative"),
         ("uai", "MARKOV\n1\n2\n1\n1 0\n2\n1\n", "line 7: .* truncated"),
         ("uai", "MARKOV\n1\n2\n1\n1 0\n2\n1 1\n1\n", "line 8: expected the end"),
@@ -111,7 +118,7 @@ def test_only_the_units_that_occur_exist_unless_a_header_counts_them(tmp_path):
         ("json", "[]", "dimod"),
         ("bqm", "DIMODBQM", "dimod"),
         ("npz", "PK", "npz"),
-        ("mat", "MATLAB 7.3 MAT-file", "-v7"),
+        ("mat", "MATLAB 7.3 MAT-file", "MATLAB 7.3"),
         ("ising", gzip.compress(b"1 2 1\n")[:-3], "truncated"),
     ],
 )
@@ -151,6 +158,13 @@ def test_every_format_reads_back_what_it_wrote(tmp_path, format, labels):
     model = kind(upper + upper.T, [0.1, -1e-12, 0, 0], labels=labels)
     bs.write_model(model, tmp_path / "model", format)
     assert bs.read_model(tmp_path / "model") == model
+
+
+def test_biqmac_lists_half_of_each_pair(tmp_path):
+    machine, path = bs.BoltzmannMachine([[0, 3, 0], [3, 0, 0], [0, 0, 0]], [0, -1, 0]), tmp_path / "q.sparse"
+    bs.write_model(machine, path, "biqmac")
+    assert path.read_text() == "3 2\n2 2 1\n1 2 -1.5\n"
+    assert bs.read_model(path, "biqmac") == machine
 
 
 def test_maxcut_refuses_fields_and_says_that_it_drops_labels(tmp_path):

@@ -36,7 +36,18 @@ def assert_table(table, rows, names):
     shape=st.tuples(st.integers(3, 12), st.integers(2, 6)),
     seed=st.integers(0, 99),
     separator=st.sampled_from([",", ";", "\t", " ", ", ", "  ", "|"]),
-    words=st.sampled_from([("0", "1"), ("-1", "+1"), ("0.0", "1.0"), ("false", "True"), ("0.00e+00", "1.00e+00")]),
+    words=st.sampled_from(
+        [
+            ("0", "1"),
+            ("-1", "+1"),
+            ("0.0", "1.0"),
+            ("false", "True"),
+            ("NO", "yes"),
+            ("n", "Y"),
+            ("F", "T"),
+            ("0.00e+00", "1.00e+00"),
+        ]
+    ),
     header=st.booleans(),
     index=st.sampled_from([None, "numbers", "names"]),
     title=st.sampled_from(
@@ -100,6 +111,12 @@ def test_particular_layouts(tmp_path, text, names):
         ("0,1\n1,1\n", [[0, 1], [1, 1]], None),
         ("Title\n0,1\n1,0\n", [[0, 1], [1, 0]], None),
         ("".join(f"{k * 7 % 9},1\n" for k in range(9)), [[1]] * 9, None),
+        ("y\n1\n0\n", [[1], [0]], ["y"]),
+        ("T,F\n1,0\n0,0\n", [[1, 0], [0, 0]], ["T", "F"]),
+        ("x,y\nyes,no\nno,no\n", [[1, 0], [0, 0]], ["x", "y"]),
+        ("Y,N\nyes,no\nno,no\n", [[1, 0], [1, 0], [0, 0]], None),
+        ("yes,no", [[1, 0]], None),
+        ("e,1\nf,0\ng,1\n", [[1], [0], [1]], None),
         ("1,0,1", [[1, 0, 1]], None),
         ("a,b\n1,0", [[1, 0]], ["a", "b"]),
         (",0,1\n0,1,1\n1,0,1\n", [[1, 1], [0, 1]], None),
@@ -115,7 +132,11 @@ def test_tiny_tables_lose_no_row_or_column(tmp_path, text, rows, names):
     [
         ("", "empty"),
         (HEADER, "line 1 .* no row"),
-        ("yes,no\nno,no\n", "line 2 .*0/1"),
+        ("on,off\noff,off\n", "line 2 .*0/1"),
+        ("yes,no\nno,maybe\nno,no\nno,no\n", "line 2, column 2 is 'maybe'"),
+        ("1;2;0,5\n", "decimal comma"),
+        ("1 0 1\n1 0 0,5\n0 0 1\n", "line 2, column 3 .*decimal comma"),
+        ("Q 1,Q 2,note\n0,1,\n1,1,late\n1,0,\n", "column 'note' is missing; drop="),
         (HEADER + "0,1,,0\n" + BODY, "missing value in line 2, column 'x1'"),
         ("NA,NA,NA,NA\n" + BODY, "missing value in line 1, column 1"),
         ("c,a,b\n,0,1\n,1,1\n,1,0\n", "missing value in line 2, column 'c'"),
@@ -146,6 +167,17 @@ def test_tiny_tables_lose_no_row_or_column(tmp_path, text, rows, names):
 def test_a_bad_table_names_its_line_and_column(tmp_path, text, message):
     with pytest.raises(bs.InputError, match=f"data.csv: .*{message}"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("title", ["", "Survey,Oslo\n"])
+@pytest.mark.parametrize("empty", [",,", ""])
+@pytest.mark.parametrize("noted", [0, 4, 5, 6])
+def test_a_header_over_mostly_empty_columns_is_kept(tmp_path, separator, title, empty, noted):
+    rows = np.tile(ROWS[:, :2], (2, 1))
+    body = "".join(f"{a},{b}{',came late,no show' if k == noted else empty}\n" for k, (a, b) in enumerate(rows))
+    text = f"{title}Q 1,Q 2,note,2nd note\n{body}".replace(",", separator)
+    assert_table(read(tmp_path, text, drop=["note", "2nd note"]), rows, ["Q 1", "Q 2"])
 
 
 def test_options_settle_what_a_file_leaves_unclear(tmp_path):
