@@ -48,6 +48,7 @@ CASES = {
     "100 MB of ±1, 3 columns": (table_writer(3, " ", ["-1", "1"]), None),
     "100 MB of 0/1, row numbers": (table_writer(5, ",", ["0", "1"], numbered=True), None),
     "100 MB of true/false": (table_writer(100, ";", ["False", "True"]), None),
+    "100 MB of yes/no, 20 columns": (table_writer(20, ",", ["no", "yes"]), None),
     "gzip of 10 GB": (write_bomb, None),
     "header of 10^12 units": (write_huge_header, "maxcut"),
 }

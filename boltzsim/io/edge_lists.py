@@ -98,7 +98,9 @@ def _first_line(text: str) -> Line:
     for line in filled_lines(text):
         if line.text[0] not in _COMMENTS and any(parse_number(field) is not None for field in _fields(line.text)):
             return line
-        if len(names := _fields(line.text.lower())) == 3 and _VALUE_NAMES & set(names[:2]):
+        if len(names := _fields(line.text)) == 3 and (
+            _VALUE_NAMES & {name.lower() for name in names[:2]} or (names[2] in ("i", "j") and "J" in names)
+        ):
             raise line.error("the columns must be in the order 'i j value'")
     last = text.rstrip().count("\n") + 1
     raise InputError(f"there is no line of numbers up to the end, on line {last}")

@@ -60,6 +60,7 @@ def _cells(lines: list[str], numbers: Sequence[int], layout: Layout, columns: li
         if not columns[-1] < len(row) <= width:
             lacking = f", so column {name_of(len(row))} is missing; {_HOW_TO_DROP}" if len(row) < width else ""
             hint = "; if it is a title, skip_lines= or --skip-lines passes over it" * (number == layout.first.number)
+            hint += "; a quoted cell must not run over several lines" * (line.count('"') % 2)
             raise line_error(number, line, f"it has {len(row)} values where the table has {width}{lacking}{hint}")
     return np.array([row[: columns[-1] + 1] for row in rows], object)
 

@@ -96,6 +96,7 @@ def test_only_the_units_that_occur_exist_unless_a_header_counts_them(tmp_path):
         ("maxcut", "3 2\n1 2 1\n2 3\n", "line 3 .* three numbers"),
         ("ising", "1 2 1\n0 1 1\n", "line 2 .* counts from 1.*'coo-spin'.*'coo-binary'"),
         ("ising", "1 2 1\n2 3 1\n2 1 1\n", "line 3 .* line 1 has the same pair"),
+        ("ising", "J,i,j\n3,1,2\n", "line 1 .* order"),
         ("ising", "weight,i,j\n3,1,2\n", "line 1 .* order"),
         ("ising", "1,2,1\n,2,3,1\n", "line 2 .* three numbers"),
         ("ising", "1 2 nan\n", "line 1 .* finite"),

@@ -134,6 +134,7 @@ def test_tiny_tables_lose_no_row_or_column(tmp_path, text, rows, names):
         (HEADER, "line 1 .* no row"),
         ("on,off\noff,off\n", "line 2 .*0/1"),
         ("yes,no\nno,maybe\nno,no\nno,no\n", "line 2, column 2 is 'maybe'"),
+        ('0,1\n1,1,"a\nb"\n0,0\n', "line 2 .*quoted cell"),
         ("1;2;0,5\n", "decimal comma"),
         ("1 0 1\n1 0 0,5\n0 0 1\n", "line 2, column 3 .*decimal comma"),
         ("Q 1,Q 2,note\n0,1,\n1,1,late\n1,0,\n", "column 'note' is missing; drop="),
