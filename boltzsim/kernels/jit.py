@@ -1,32 +1,26 @@
 """The two decorators that all compiled code uses."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.resources import files
 from typing import Any
 
 from numba import njit
 from numba.core import event
 
 from boltzsim.core.clock import clock
+from boltzsim.kernels.cache import KernelCache
 
 # Without numba's runtime no array is reference-counted, which would cost more than a small sweep. Compiled code
 # therefore cannot allocate: callers pass in its scratch space.
 OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
-_SOURCES = sorted((file for file in files(__package__).iterdir() if file.name.endswith(".py")), key=lambda f: f.name)
-_SOURCE_HASH = hashlib.sha256(b"".join(file.read_bytes() for file in _SOURCES)).hexdigest()[:16]
-
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and cache it on disk."""
-    # Numba's cache watches only the function's own file. The hash in the name makes it notice edits to helpers.
-    function.__qualname__ += f"_{_SOURCE_HASH}"
     compiled = njit(**OPTIONS)(function)
     # With no writable folder numba refuses to cache, and each process compiles for itself.
-    with suppress(RuntimeError):
-        compiled.enable_caching()
+    with suppress(RuntimeError, OSError):
+        compiled._cache = KernelCache(function)
     return compiled
 
 
