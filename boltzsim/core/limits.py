@@ -1,9 +1,8 @@
 """Sizes past which a request is refused before it can exhaust the machine."""
 
-import os
 import sys
-from pathlib import Path
 
+from boltzsim.core.cgroups import allowed_bytes
 from boltzsim.core.errors import InputError
 
 MAX_UNITS = 50_000_000
@@ -13,20 +12,17 @@ MAX_FILE_BYTES = 4_000_000_000
 MAX_EXPANSION = 300
 FREELY_EXPANDED_BYTES = 128_000_000
 
-_CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_ASSUMED_MEMORY = 16 * 2**30
-
 
 def memory_limit() -> int:
-    """Bytes that one call may take: half of what the machine, the container and `ulimit -v` allow."""
-    if sys.platform == "win32":
-        return _ASSUMED_MEMORY // 2
-    import resource
+    """Bytes that one call may take: half of what the machine, the container or batch job, and `ulimit -v` allow."""
+    import psutil
 
-    allowed = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    stated = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
-    allowed += [int(text) for text in stated if text.isdigit()]
-    return min(size for size in allowed if size > 0) // 2
+    allowed = [psutil.virtual_memory().total, allowed_bytes()]
+    if sys.platform != "win32":
+        import resource
+
+        allowed.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    return int(min(size for size in allowed if size > 0)) // 2
 
 
 def require_memory(n_bytes: float, what: str, advice: str) -> None:

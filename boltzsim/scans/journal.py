@@ -4,7 +4,6 @@ import errno
 import math
 import os
 import struct
-import sys
 import time
 import zlib
 from collections.abc import Iterator
@@ -12,51 +11,51 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from filelock import FileLock, Timeout
+
 from boltzsim.core.errors import InputError
 
 _FRAME = struct.Struct("<QI")  # The record's length and CRC-32.
 _MAGIC = b"boltzsim journal\n"
 _SECONDS_BETWEEN_SYNCS = 0.2
-
-# POSIX locks keep other processes out, and unlike flock's do not live on in forked workers. This keeps threads out.
-_claims: dict[tuple[int, Path], object] = {}
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextmanager
 def held_journal(out: Path) -> Iterator["Journal"]:
     """The journal beside `out`, for this scan alone. It is removed afterwards if it holds no records."""
     path = out.with_name(out.name + ".journal")
-    busy = InputError(f"another scan is writing {out}; wait for it, or choose another file")
-    claim, token = (os.getpid(), path), object()
-    if _claims.setdefault(claim, token) is not token:
-        raise busy
-    try:
-        with path.open("a+b") as stream:
-            if not _lock(stream):
-                raise busy
-            stream.seek(0)
-            if not _MAGIC.startswith(stream.read(len(_MAGIC))):
-                raise InputError(f"{path} is in the way of the scan's journal; move it, or choose another file")
-            try:
+    with _locked(out):
+        try:
+            with path.open("a+b") as stream:
+                stream.seek(0)
+                if not _MAGIC.startswith(stream.read(len(_MAGIC))):
+                    raise InputError(f"{path} is in the way of the scan's journal; move it, or choose another file")
                 yield Journal(stream)
-            finally:
-                if os.fstat(stream.fileno()).st_size == 0:
-                    with suppress(OSError):  # Windows cannot remove an open file, and an empty one does no harm.
-                        path.unlink()
-    finally:
-        del _claims[claim]
+        finally:
+            with suppress(OSError):
+                if path.stat().st_size == 0:
+                    path.unlink()
 
 
-def _lock(stream: BinaryIO) -> bool:
-    if sys.platform == "win32":
-        return True
-    import fcntl
-
+@contextmanager
+def _locked(out: Path) -> Iterator[None]:
+    """The system's own lock, which ends with the process and which forked workers do not inherit."""
+    path = out.with_name(f".{out.name}.lock")
+    lock = FileLock(path, blocking=False, fallback_to_soft=False)
     try:
-        fcntl.lockf(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # Any other error means a file system without locks, as some clusters have.
-        return error.errno not in (errno.EACCES, errno.EAGAIN)
-    return os.fstat(stream.fileno()).st_nlink > 0
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"another scan is writing {out}; wait for it, or choose another file") from None
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:  # Some clusters' file systems have none.
+            raise
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows cannot remove it while it is open; filelock does so there.
+            path.unlink()
+        lock.release()
 
 
 class Journal:

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_info
 import boltzsim as bs
 from boltzsim import checkpoints
 from boltzsim.core.threads import resolve_threads
+from boltzsim.scans.journal import held_journal
 
 # Dask's executor takes "key" and "priority" for its own, unless they are hidden from it.
 GRID = {"size": [2, 3, 4], "key": [0, 1], "priority": [1.5, 3.0]}
@@ -150,3 +151,23 @@ def test_a_second_process_cannot_scan_into_a_file_in_use(tmp_path):
     finally:
         first.kill()
         first.join()
+
+
+@needs_fork
+def test_a_worker_that_outlives_a_killed_scan_does_not_hold_its_file(tmp_path):
+    def killed():
+        with held_journal(tmp_path / "scan.h5"):
+            if os.fork() == 0:
+                (tmp_path / "forked").touch()
+                os.read(reading, 1)
+                os._exit(0)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    reading, writing = os.pipe()
+    first = forked(killed)
+    try:
+        while first.is_alive() or not (tmp_path / "forked").exists():
+            time.sleep(0.01)
+        assert bs.scan(lambda x, seed: {"y": x}, {"x": [1]}, out=tmp_path / "scan.h5").y == 1
+    finally:
+        os.write(writing, b".")
