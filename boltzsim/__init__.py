@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from boltzsim.io.export import to_csv as to_csv
     from boltzsim.io.formats import read_model as read_model
     from boltzsim.io.formats import write_model as write_model
-    from boltzsim.io.store import load as load
-    from boltzsim.io.store import save as save
+    from boltzsim.io.load import load as load
+    from boltzsim.io.save import save as save
     from boltzsim.learning.comparison import compare as compare
     from boltzsim.learning.comparison import fit_matched as fit_matched
     from boltzsim.learning.divergence import kl_divergence as kl_divergence
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from boltzsim.samplers.annealing import ais as ais
     from boltzsim.samplers.markov import gibbs as gibbs
     from boltzsim.samplers.markov import parallel_tempering as parallel_tempering
-    from boltzsim.scans import scan as scan
+    from boltzsim.scans.scan import scan as scan
 
 # Imported on first use, so that the command line starts without numba, xarray or matplotlib.
 _EXPORTS = {
@@ -46,7 +46,8 @@ _EXPORTS = {
     "io.data": ["read_data"],
     "io.export": ["to_csv"],
     "io.formats": ["read_model", "write_model"],
-    "io.store": ["load", "save"],
+    "io.load": ["load"],
+    "io.save": ["save"],
     "learning.comparison": ["compare", "fit_matched"],
     "learning.divergence": ["kl_divergence"],
     "learning.fitting": ["fit"],
@@ -55,7 +56,7 @@ _EXPORTS = {
     "plots": ["plot"],
     "samplers.annealing": ["ais"],
     "samplers.markov": ["gibbs", "parallel_tempering"],
-    "scans": ["scan"],
+    "scans.scan": ["scan"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

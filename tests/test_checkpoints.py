@@ -77,9 +77,10 @@ def test_a_new_start_removes_what_its_own_killed_saves_left_and_nothing_else(tmp
         assert list(tmp_path.iterdir()) == [in_use]
 
 
-def test_fingerprints_follow_values_and_not_their_types():
-    assert fingerprint([1, 2.5]) == fingerprint(np.array([1.0, 2.5])) == fingerprint((np.int8(1), 2.5))
-    assert fingerprint({"a": 1, "b": {2, 3}}) == fingerprint({"b": {3, 2}, "a": 1})
+def test_settings_follow_values_and_not_their_types(path):
+    Checkpoint(path, {"kT": [1, 2.5]}, 1).save({"done": 1})
+    for same in (np.array([1.0, 2.5]), (np.int8(1), 2.5)):
+        assert Checkpoint(path, {"kT": same}, 1).restore()
     large = np.zeros(10_000)
     different = [
         1,
@@ -101,6 +102,16 @@ def test_fingerprints_see_into_graphs_and_hold_no_address():
     assert fingerprint(nx.cycle_graph(5)) == fingerprint(nx.cycle_graph(5)) != fingerprint(weighted)
     first, second = threading.Lock(), threading.Lock()
     assert fingerprint(first) == fingerprint(second)
+
+
+def test_an_observer_that_cannot_be_compared_is_refused_by_name_and_its_draws_are_kept(path):
+    rows = (k for k in range(3))
+    pair = bs.Ising([[0, 1], [1, 0]], labels=["b", "a"])
+    run = partial(bs.gibbs, pair, kT=np.linspace(1, 2, 30), draws=5, observe={"first": lambda s: rows and s[..., 0]})
+    whole = run(checkpoint=path)
+    with pytest.raises(bs.InputError, match=r"generator \(rows\), which cannot be compared.*load"):
+        run(checkpoint=path)
+    xr.testing.assert_equal(bs.load(path), whole.reset_coords(drop=True))
 
 
 def fit(method, checkpoint):

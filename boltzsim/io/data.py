@@ -194,7 +194,7 @@ def _from_array(
 
 
 def _stored_states(path: Path) -> tuple[np.ndarray, Names]:
-    from boltzsim.io.store import load
+    from boltzsim.io.load import load
 
     result = load(path, "result")
     if "state" not in result or result.sizes.get("kT", 1) > 1:

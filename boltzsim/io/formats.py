@@ -122,7 +122,7 @@ def _detect(raw: bytes, path: Path) -> str:
 
 
 def _read_hdf5(path: Path, name: str | None) -> Model:
-    from boltzsim.io.store import load
+    from boltzsim.io.load import load
 
     stored = load(path, "model")
     if not isinstance(stored, dict):
@@ -148,7 +148,7 @@ def write_model(model: Model, path: PathLike, format: str | None = None, *, drop
     path = as_path(path)
     format = format_to_write(path, format)
     if format == "h5":
-        from boltzsim.io.store import save
+        from boltzsim.io.save import save
 
         save(model, path)
         return

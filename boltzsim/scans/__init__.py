@@ -1,5 +1,1 @@
 """A function run over a grid of parameters: serially, in a pool or on a cluster, and stored as it goes."""
-
-from boltzsim.scans.scanning import scan
-
-__all__ = ["scan"]

@@ -1,24 +1,26 @@
 """The file of a scan. Its root is the joined result, and the group `boltzsim_scan` has what a rerun needs."""
 
 import json
+import logging
 import secrets
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from boltzsim._version import __version__
 from boltzsim.core.errors import InputError
 from boltzsim.core.seeds import resolve_seed
 from boltzsim.core.storage import create_hdf5, open_hdf5
-from boltzsim.fingerprints import differences, fingerprint, function_parts
 from boltzsim.io.groups import write_dataset
 from boltzsim.scans.grids import Grid, Tick
+from boltzsim.scans.identity import Identity
 from boltzsim.scans.journal import Journal
 from boltzsim.scans.records import key_of
 
 _GROUP = "boltzsim_scan"
+_log = logging.getLogger(__name__)
 
 
 class ScanFile:
@@ -28,14 +30,13 @@ class ScanFile:
         self,
         path: Path,
         journal: Journal,
-        function: Callable[..., Any],
+        identity: Identity,
         grid: Grid,
         seed: int | None,
         allow_edits: bool,
     ) -> None:
-        self.path, self._journal, self._function = path, journal, function
+        self.path, self._journal, self._identity = path, journal, identity
         self.grid, self.seed = grid, resolve_seed(seed)
-        self._identity = self._fingerprints()
         self._name = secrets.token_hex(16)  # Ties the journal to this file, so deleting the file starts afresh.
         stored, records = self._read() if path.exists() else ({"name": self._name}, [])
         self.records = {key_of(record): record for record in records + journal.read(stored["name"])}
@@ -50,17 +51,25 @@ class ScanFile:
             changes.append(f"its seed is {stored['seed']}")
         if changes:
             raise InputError(f"{path} holds another scan ({'; '.join(changes)}); choose another file, or delete it")
-        if not allow_edits and (edits := differences(stored["function"], self._identity)):
+        if edits := self._edits(stored, old_grid, allow_edits):
             raise InputError(
-                f"{path} was computed by another function ({edits}); choose another file, or delete it. "
-                "If the change leaves the stored points as they are, pass allow_edits=True"
+                f"{path} may have been computed by another function ({edits}); choose another file, or delete it. "
+                "If the stored points are still valid, pass allow_edits=True"
             )
         self.grid, self.seed, self._name = grid.including(old_grid), stored["seed"], stored["name"]
-        if not allow_edits:
-            self._identity = stored["function"]
 
-    def _fingerprints(self) -> dict[str, str]:
-        return {name: fingerprint(part) for name, part in function_parts(self._function).items()}
+    def _edits(self, stored: dict[str, Any], old_grid: Grid, allow_edits: bool) -> str:
+        if "fingerprints" in stored:
+            return self._identity.resume(stored["fingerprints"], old_grid.value_names(), allow_edits)
+        if allow_edits:
+            return ""
+        if not (edits := self._identity.differences_from_outlines(stored["function"], old_grid.value_names())):
+            _log.warning(
+                "scan goes on from %s, whose code and values match. boltzsim 0.1.0, which stored it, did not record "
+                "the types of numbers, the order of dicts or parameters, or the keywords in calls",
+                self.path,
+            )
+        return edits
 
     def _read(self) -> tuple[dict[str, Any], list[bytes]]:
         with open_hdf5(self.path) as (file, content):
@@ -76,10 +85,9 @@ class ScanFile:
 
     def write(self, result: xr.Dataset) -> None:
         """Replace the file by one with all the points so far; the journal is then not needed."""
-        # What the function itself changes, such as a cache or a counter, is not one of its settings.
-        now = self._fingerprints()
-        self._identity = {name: text for name, text in self._identity.items() if now.get(name) == text}
-        state = {"name": self._name, "seed": self.seed, "axes": self.grid.axes, "function": self._identity}
+        state = {"name": self._name, "seed": self.seed, "axes": self.grid.axes, "fingerprints": self._identity.state()}
+        # 0.1.0 looks for its outlines here. It finds one that it cannot match, and so does not add to the file.
+        state["function"] = {"the version of boltzsim": __version__}
         with create_hdf5(self.path, "scan") as file:
             write_dataset(file, "/", result)
             group = file.create_group(_GROUP)

@@ -12,13 +12,14 @@ import numpy as np
 
 from boltzsim.core.errors import InputError
 from boltzsim.core.limits import require_memory
-from boltzsim.fingerprints import fingerprint
+from boltzsim.fingerprints import by_value
+from boltzsim.scans.outlines import Outline
 
 RESERVED = ("seed", "point_seed", "point_error")
 
 
 class Tick(NamedTuple):
-    """One value of an axis. Its key is the same for 1 and 1.0; `content` tells what the label stands for."""
+    """One value of an axis. Its key is the same for 1 and 1.0; `content` outlines what the label stands for."""
 
     key: str
     label: bool | int | float | str
@@ -47,11 +48,24 @@ class Grid:
         """Labels that stand for something else than they did."""
         before = {(name, tick.key): tick.content for name, ticks in stored.axes.items() for tick in ticks}
         return [
-            f"the value of {name}={tick.label!r} differs"
+            f"{_value_of(name, tick)} differs"
             for name, ticks in self.axes.items()
             for tick in ticks
             if before.get((name, tick.key), tick.content) != tick.content
         ]
+
+    def value_names(self) -> set[str]:
+        return {_value_of(name, tick) for name, ticks in self.axes.items() for tick in ticks}
+
+    def named_values(self, values: Mapping[str, list[Any]]) -> dict[str, Any]:
+        """Those of the axes' `values` that are more than their labels, under their `value_names`."""
+        named = {}
+        for name, ticks in self.axes.items():
+            for tick, value in zip(ticks, values[name], strict=True):
+                is_label = tick.content == tick.key
+                if not (is_label and type(value) in (bool, int, float, str, type(None))):
+                    named[_value_of(name, tick)] = by_value(value) if is_label else value
+        return named
 
     def including(self, stored: Self) -> "Grid":
         """This grid, with the stored values that it lacks."""
@@ -60,6 +74,12 @@ class Grid:
             old, new = ({tick.key: tick for tick in each} for each in (stored.axes[name], ticks))
             axes[name] = ticks if old.keys() <= new.keys() else list((old | new).values())
         return Grid(axes)
+
+
+def _value_of(name: str, tick: Tick) -> str:
+    """In words that do not change with the way in which a label is written, as 1 or as 1.0."""
+    is_short_list = tick.key.startswith("[")
+    return f"the value of {name}={tick.key if is_short_list else repr(by_value(tick.label))}"
 
 
 def point_seed(seed: int, key: str) -> int:
@@ -115,4 +135,4 @@ def _tick(name: str, label: Any, value: Any) -> Tick:
     if isinstance(label, float) and math.isnan(label):
         raise InputError(f"grid[{name!r}] holds NaN")
     shown = label if isinstance(label, str | int | float) else _text(name, label)
-    return Tick(fingerprint(label), shown, fingerprint(value))
+    return Tick(key := Outline(label).text, shown, key if value is label else Outline(value).text)

@@ -108,9 +108,8 @@ def test_a_scan_goes_on_with_the_same_seeds(folder, tmp_path):
 
 
 def test_a_checkpoint_is_known_for_what_it_is(folder, tmp_path):
-    with pytest.raises(bs.InputError, match="is a checkpoint"):
-        bs.load(folder / "checkpoint.h5")
-    with pytest.raises(bs.InputError, match="checkpoint of another run.*kT was 2 and is now 3"):
+    np.testing.assert_array_equal(bs.load(folder / "checkpoint.h5").state, bs.load(folder / "draws.h5").state)
+    with pytest.raises(bs.InputError, match="is a checkpoint.*boltzsim.load"):
         bs.gibbs(PAIR, kT=3, chains=2, draws=8, checkpoint=shutil.copy(folder / "checkpoint.h5", tmp_path))
 
 

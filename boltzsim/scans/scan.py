@@ -20,6 +20,7 @@ from boltzsim.core.threads import resolve_threads
 from boltzsim.scans.executors import Failure, Task, checked_executor, outcomes, threads_for_each
 from boltzsim.scans.files import ScanFile
 from boltzsim.scans.grids import Grid, parse_grid, point_seed
+from boltzsim.scans.identity import Identity
 from boltzsim.scans.joining import join
 from boltzsim.scans.journal import held_journal
 
@@ -43,9 +44,10 @@ def scan(
     returns a Dataset or a dict of numbers. Its seed depends only on `seed` and the point's values.
 
     With `out`, each finished point is stored at once, and a rerun does only what is missing. A file from another
-    seed, other grid names or another function is refused; `allow_edits=True` vouches that a change to the function
-    leaves the stored points valid. `executor` is a `concurrent.futures` executor or a Dask client. `threads` is the
-    default for the calls inside each point: its worker's share of the cores, unless given.
+    seed, other grid names or another function is refused, as is one whose function reads something that cannot be
+    compared; `allow_edits=True` vouches that the stored points are still valid. `executor` is a `concurrent.futures`
+    executor or a Dask client. `threads` is the default for the calls inside each point: its worker's share of the
+    cores, unless given.
 
     A point that raises loses no other: it is padded, `point_error` holds its message, and a warning is raised. The
     attributes `n_failed` and `n_withheld` count such points and the withheld estimates; average with `skipna=False`.
@@ -59,8 +61,8 @@ def scan(
     with ExitStack() as stack:
         file = None
         if out is not None:
-            path = check_writable(out)
-            file = ScanFile(path, stack.enter_context(held_journal(path)), function, asked, seed, allow_edits)
+            path, identity = check_writable(out), Identity(function, asked.named_values(values))
+            file = ScanFile(path, stack.enter_context(held_journal(path)), identity, asked, seed, allow_edits)
             remove_leftovers(path)
         run_seed, records = (file.seed, file.records) if file else (resolve_seed(seed), {})
 
