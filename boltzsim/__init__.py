@@ -8,11 +8,6 @@ from boltzsim._version import __version__ as __version__
 if TYPE_CHECKING:
     from boltzsim.core.errors import InputError as InputError
     from boltzsim.core.errors import WithheldWarning as WithheldWarning
-    from boltzsim.models import DBN as DBN
-    from boltzsim.models import RBM as RBM
-    from boltzsim.models import BoltzmannMachine as BoltzmannMachine
-    from boltzsim.models import Hopfield as Hopfield
-    from boltzsim.models import Ising as Ising
     from boltzsim.estimates.log_z import log_z as log_z
     from boltzsim.estimates.sample import sample as sample
     from boltzsim.estimates.thermodynamics import thermodynamics as thermodynamics
@@ -27,6 +22,11 @@ if TYPE_CHECKING:
     from boltzsim.learning.fit_matched import fit_matched as fit_matched
     from boltzsim.learning.kl_divergence import kl_divergence as kl_divergence
     from boltzsim.learning.log_likelihood import log_likelihood as log_likelihood
+    from boltzsim.models import DBN as DBN
+    from boltzsim.models import RBM as RBM
+    from boltzsim.models import BoltzmannMachine as BoltzmannMachine
+    from boltzsim.models import Hopfield as Hopfield
+    from boltzsim.models import Ising as Ising
     from boltzsim.optimize.ground_state import ground_state as ground_state
     from boltzsim.optimize.recall import recall as recall
     from boltzsim.plots.plot import plot as plot
@@ -37,17 +37,17 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line starts without numba, xarray or matplotlib.
 _CLASSES = {
-    'core.errors': ['InputError', 'WithheldWarning'],
-    'models': ['DBN', 'RBM', 'BoltzmannMachine', 'Hopfield', 'Ising'],
+    "core.errors": ["InputError", "WithheldWarning"],
+    "models": ["DBN", "RBM", "BoltzmannMachine", "Hopfield", "Ising"],
 }
 _CALLS = {
-    'estimates': ['log_z', 'sample', 'thermodynamics'],
-    'io': ['load', 'read_data', 'read_model', 'save', 'to_csv', 'write_model'],
-    'learning': ['compare', 'fit', 'fit_matched', 'kl_divergence', 'log_likelihood'],
-    'optimize': ['ground_state', 'recall'],
-    'plots': ['plot'],
-    'samplers': ['ais', 'gibbs', 'parallel_tempering'],
-    'scans': ['scan'],
+    "estimates": ["log_z", "sample", "thermodynamics"],
+    "io": ["load", "read_data", "read_model", "save", "to_csv", "write_model"],
+    "learning": ["compare", "fit", "fit_matched", "kl_divergence", "log_likelihood"],
+    "optimize": ["ground_state", "recall"],
+    "plots": ["plot"],
+    "samplers": ["ais", "gibbs", "parallel_tempering"],
+    "scans": ["scan"],
 }
 _MODULE_OF = {name: module for module, names in _CLASSES.items() for name in names}
 _MODULE_OF |= {name: f"{folder}.{name}" for folder, names in _CALLS.items() for name in names}

@@ -117,8 +117,8 @@ def checked_streams(method: Method, log_z: float, wanted: int, rng: np.random.Ge
 
     def from_ladders() -> Stream:
         assert isinstance(method, ByTempering) and method.ladders is not None
-        thin = next(filter(None, (_spacing(question, method.replicas, 2**k, rng) for k in count())))
-        yield from _thinned(question, method.replicas, thin, wanted)
+        thin = next(filter(None, (_spacing(question, method.ladders, 2**k, rng) for k in count())))
+        yield from _thinned(question, method.ladders, thin, wanted)
 
     assert isinstance(method, ByAnnealing | ByTempering)
     cover = method.cover

@@ -101,7 +101,7 @@ def _detect(raw: bytes, path: Path) -> str:
 
 
 def _read_hdf5(path: Path, name: str | None) -> Model:
-    from boltzsim.io.store import load
+    from boltzsim.io.load import load
 
     stored = load(path, "model")
     if not isinstance(stored, dict):

@@ -51,7 +51,7 @@ def write_model(model: Model, path: PathLike, format: str | None = None, *, drop
     path = as_path(path)
     format = format_to_write(path, format)
     if format == "h5":
-        from boltzsim.io.store import save
+        from boltzsim.io.save import save
 
         save(model, path)
         return

@@ -1,4 +1,4 @@
-"""`fit_matched` and `compare`: a Boltzmann machine against an RBM, or any models against each other."""
+"""`compare`: the likelihoods and thermodynamics of named models, side by side."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,38 +9,19 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from boltzsim.core import results
-from boltzsim.core.arguments import positive_number, temperatures, whole_number
+from boltzsim.core.arguments import positive_number, temperatures
 from boltzsim.core.clock import Deadline
 from boltzsim.core.errors import InputError
 from boltzsim.core.seeds import resolve_seed
 from boltzsim.estimates.thermodynamics import thermodynamics
-from boltzsim.learning.fit import fit
 from boltzsim.learning.kl_divergence import worst_verdict
 from boltzsim.learning.log_likelihood import log_likelihood, mode_hints, row_sem, time_left
 from boltzsim.learning.parameters import count_parameters
 from boltzsim.models import DBN, RBM, BoltzmannMachine, EnergyModel, Model
-from boltzsim.models.data import binary_rows, matching_rows
+from boltzsim.models.data import matching_rows
 
 _THERMAL = ("energy", "entropy", "heat_capacity", "magnetization", "abs_magnetization", "susceptibility", "binder")
 _FROM_LIKELIHOOD = ("mean_log_likelihood", "row_sem", "log_z", "log_z_err")
-
-
-def fit_matched(
-    data: Any, *, kT: float, n_hidden: int = 0, seed: int | None = None, **options: Any
-) -> dict[str, RBM | BoltzmannMachine]:
-    """Train {"BM": a Boltzmann machine with `n_hidden` hidden units, "RBM": an RBM with about as many parameters}.
-
-    `options` go to both calls of `fit`.
-    """
-    if options.get("checkpoint") is not None:
-        raise InputError("two fits cannot share one checkpoint; call fit for each model")
-    n_visible, seed = binary_rows(data)[0].shape[1], resolve_seed(seed)
-    n_parameters = count_parameters(n_visible, whole_number(n_hidden, "n_hidden", 0), restricted=False)
-    matched = max(1, round((n_parameters - n_visible) / (n_visible + 1)))
-    return {
-        name: fit(kind, data, kT=kT, n_hidden=size, seed=seed, **options).model
-        for name, kind, size in (("BM", BoltzmannMachine, n_hidden), ("RBM", RBM, matched))
-    }
 
 
 def _n_parameters(model: EnergyModel | DBN) -> int:

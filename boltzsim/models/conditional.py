@@ -100,8 +100,8 @@ def conditional(model: Any, kT: Any, clamp: Mapping[Any, Any] | None = None) -> 
         raise InputError(f"a term of size {largest:.3g} overflows in sums; rescale the energy and kT together")
     if (unchanged := matrix is cache["_own_coding"][0]) and "_conditional" in cache:
         return cache["_conditional"]
-    in_spins = spin_parameters(matrix, biases) if low == 0 else (matrix, biases, 0.0)
-    found = Conditional(held, model.n_visible, *in_spins, constant, (entries(matrix), biases))
+    couplings, fields, offset = spin_parameters(matrix, biases) if low == 0 else (matrix, biases, 0.0)
+    found = Conditional(held, model.n_visible, couplings, fields, offset, constant, (entries(matrix), biases))
     # Models never change, so the plain case is kept, with all that the samplers go on to build from it.
     return cache.setdefault("_conditional", found) if unchanged else found
 

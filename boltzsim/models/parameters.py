@@ -40,7 +40,8 @@ def pairwise_parameters(
     (pairs, axes), (singles, own) = split_names(pairs, ()), split_names(singles)
     rows, columns = axes if len(axes) == 2 else (None, None)
     own_names = own[0] if len(own) == 1 else None
-    if (n_units := (getattr(pairs, "shape", None) or [len(pairs) if np.iterable(pairs) else 0])[0]) > 0:
+    pairs = pairs if hasattr(pairs, "shape") else real_array(pairs, pairs_name)
+    if (n_units := pairs.shape[0] if pairs.ndim == 2 else 0) > 0:
         labels = agreed_labels(labels, n_units, columns, rows, own_names)
         wanted = labels or range(n_units)
         if rows is not None or columns is not None:
