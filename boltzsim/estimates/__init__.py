@@ -1,1 +1,1 @@
-"""The questions: they choose a method and check the answer."""
+"""The questions, `log_z`, `thermodynamics` and `sample`: they choose a method, and check its answer."""

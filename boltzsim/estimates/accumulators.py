@@ -1,6 +1,5 @@
-"""What `thermodynamics` measures on the chains, summed by group."""
+"""What is measured on the chains, and its weighted sums by jackknife group: ⟨f⟩ = Σ w f / Σ w."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,53 +17,73 @@ _BATCH_BYTES = 2**25
 _TRIAL_CHAINS = 8
 
 
-class Probe:
-    """Moments of the energy and the magnetization, and from states: unit means, correlations and observables."""
+class Measurements:
+    """Moments of the energy and the magnetization, and from states: unit means, correlations and observables.
 
-    def __init__(self, model: EnergyModel, observe: Observables, correlations: bool, n_kT: int) -> None:
+    An observable is summed as (value - centre) / size, so that one of 1e9 ± 1, or of 1e-200, keeps its variance.
+    """
+
+    def __init__(self, model: EnergyModel, held: np.ndarray, observe: Observables, correlations: bool) -> None:
         self.model, self.correlations = model, correlations
         self.observers = [Observer(name, function) for name, function in observe.items()]
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.across_chains: set[str] = set()
+        self.centres: Sums = {}
+        self.sizes: Sums = {}
         for observer in self.observers:
-            self._try(observer)
-        self._n_values = model.n_units * (1 + model.n_units * correlations)
-        self._n_values += 2 * sum(int(np.prod(shape)) for shape in self.shapes.values())
-        self._n_kT = n_kT
+            self._try(observer, held)
 
-    def require_memory(self) -> None:
+    def require_memory(self, n_kT: int) -> None:
         """Refuse, before sampling starts, more averages than can be kept for every group."""
-        what = f"{self._n_values:,} averages with errors at {self._n_kT} temperatures"
-        require_memory(32 * GROUPS * self._n_kT * self._n_values, what, "ask for fewer, or at fewer kT in one call")
+        count = self.model.n_units * (1 + self.model.n_units * self.correlations)
+        count += 2 * sum(int(np.prod(shape)) for shape in self.shapes.values())
+        what = f"{count:,} averages with errors at {n_kT} temperatures"
+        require_memory(32 * GROUPS * n_kT * count, what, "ask for fewer, or at fewer kT in one call")
 
-    def _try(self, observer: Observer) -> None:
+    def _try(self, observer: Observer, held: np.ndarray) -> None:
         """Find the shape of its values, and whether a chain's depend on the other chains, as overlaps do."""
-        draws, rng = first_batch_size(_TRIAL_CHAINS), generator(0)
-        spins = independent_spins(rng, 2 * _TRIAL_CHAINS * draws, self.model.n_units, None)
+        draws = first_batch_size(_TRIAL_CHAINS)
+        spins = np.where(held, held, independent_spins(generator(0), 2 * _TRIAL_CHAINS * draws, len(held), None))
         first, second = self.model.from_spins(spins).reshape(2, _TRIAL_CHAINS, draws, -1)
         second[0] = first[0]
         values, others = observer(first), observer(second)
         self.shapes[observer.name] = values.shape[(observer.draw_axis or 0) + 1 :]
         own = observer.draw_axis and len(values) == _TRIAL_CHAINS
-        if not (own and np.allclose(values[0], others[0], equal_nan=True)):
+        if not (
+            own
+            and np.allclose(values[0], others[0], rtol=1e-13 if values.itemsize > 4 else 1e-5, atol=0, equal_nan=True)
+        ):
             self.across_chains.add(observer.name)
 
-    @property
-    def seconds_per_state(self) -> float:
-        """Roughly what it costs to take one state into the sums."""
-        n = self.model.n_units
-        return 1e-9 * (20 + n * (2 + 4 * len(self.observers) + 0.03 * n * self.correlations))
+    def centre_on(self, spins: np.ndarray) -> None:
+        """Take each observable's centre and size from some likely states, as (state, unit)."""
+        batch = np.resize(spins, (_TRIAL_CHAINS, first_batch_size(_TRIAL_CHAINS), spins.shape[1]))
+        for observer in self.observers:
+            values = self._finite(observer, batch).reshape(-1, *self.shapes[observer.name])
+            size = abs(values - values[0]).max(axis=0)
+            self.centres[observer.name] = values[0]
+            self.sizes[observer.name] = np.where(size > 0, size, np.where(values[0], abs(values[0]), 1))
+
+    def _finite(self, observer: Observer, spins: np.ndarray) -> np.ndarray:
+        values = observer(self.model.from_spins(spins)).astype(np.float64)
+        if not np.isfinite(values).all():
+            raise InputError(f"observe[{observer.name!r}] returned a value that is not finite")
+        return values
+
+    def observed(self, observer: Observer, spins: np.ndarray) -> np.ndarray:
+        """Its centred values on a (chain, draw, unit) batch."""
+        return (self._finite(observer, spins) - self.centres[observer.name]) / self.sizes[observer.name]
 
     def plan(self, replicas: Replicas, n_watched: int, sweeps: int, fewest_batches: int) -> tuple[int, int, int, int]:
         """How to record about `sweeps` sweeps: the batches, and each one's draws, thinning and states."""
-        thin, draws_at_most = series_thinning(replicas)
-        seconds = n_watched * replicas.n_ladders * self.seconds_per_state
-        # States cost far more than sweeps, and get a quarter of the time unless the user asked for something of them.
-        share = 1.0 if self.observers or self.correlations else 0.25
-        states = np.clip(share * sweeps * replicas.sweep_seconds / 2 / seconds, 1, sweeps / thin)
-        in_memory = max(1, _BATCH_BYTES // (8 * n_watched * replicas.n_ladders * self.model.n_units))
+        n, (thin, draws_at_most) = self.model.n_units, series_thinning(replicas)
+        seconds_per_state = 1e-9 * (20 + n * (2 + 4 * len(self.observers) + 0.03 * n * self.correlations))
+        # States cost far more than sweeps, and get an eighth of the time unless the user asked for something of them.
+        seconds = (0.5 if self.observers or self.correlations else 0.125) * sweeps * replicas.sweep_seconds
+        states = np.clip(seconds / (n_watched * replicas.n_ladders * seconds_per_state), 1, sweeps / thin)
+        in_memory = max(1, _BATCH_BYTES // (8 * n_watched * replicas.n_ladders * n))
         fewest_batches = GROUPS if self.across_chains else fewest_batches
-        batches = even_batches(max(fewest_batches, sweeps / thin / draws_at_most, states / in_memory), fewest_batches)
+        batches = rounded_up(max(fewest_batches, sweeps / thin / draws_at_most, states / in_memory), fewest_batches)
         each = max(1, int(states / batches))
         return batches, each * max(1, round(sweeps / thin / batches / each)), thin, each
 
@@ -75,93 +94,85 @@ def series_thinning(replicas: Replicas) -> tuple[int, int]:
     return thin, max(1, 2**18 // replicas.betas.size)
 
 
-def even_batches(wanted: float, multiple: int) -> int:
+def rounded_up(wanted: float, multiple: int) -> int:
     return multiple * int(np.ceil(wanted / multiple))
 
 
-class Tally:
-    """A probe's weighted sums, of shape (group, kT, ...), and the weight behind each."""
+class Accumulator:
+    """Weighted sums of shape (group, kT, ...), and the weight behind each.
 
-    def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+    A group is a set of chains. With fewer chains than groups, it is one chain during one stretch of the run, so each
+    batch comes with its `progress`, from 0 to 1.
+    """
+
+    def __init__(self, measurements: Measurements) -> None:
+        self._measurements = measurements
         self.sums: Sums = {}
         self.counts: Sums = {}
-        self.draws = np.zeros(2)
+        self.draws = np.zeros(2)  # of the totals, and of whole states
 
     def add(self, record: Record, weights: np.ndarray, progress: float) -> None:
-        """Take in a batch of chains with `weights` of shape (kT, chain), made at `progress` (0 to 1) of the run."""
+        """Take in a batch of chains with `weights` of shape (kT, chain)."""
         shape = (*weights.shape, -1)
         energy = record.energy[np.searchsorted(record.rungs, record.watched)].reshape(shape)
-        self._add_all({"energy": energy, "energy2": energy * energy}.items(), weights, progress)
-        self.add_magnetization(record.magnetization.reshape(shape), weights, progress)
-        self.add_states(record.state.reshape(*shape, self._probe.model.n_units), weights, progress)
+        self.add_totals(energy, record.magnetization.reshape(shape), weights, progress)
+        self.add_states(record.state.reshape(*shape, record.state.shape[-1]), weights, progress)
 
-    def add_magnetization(self, m: np.ndarray, weights: np.ndarray, progress: float) -> None:
-        squared = m * m
-        self._add_all({"m": m, "abs_m": abs(m), "m2": squared, "m4": squared * squared}.items(), weights, progress)
+    def add_totals(self, energy: np.ndarray, m: np.ndarray, weights: np.ndarray, progress: float) -> None:
+        m2 = m * m
+        series = {"energy": energy, "energy2": energy * energy, "m": m, "abs_m": abs(m), "m2": m2, "m4": m2 * m2}
+        self._add_series(series, weights, progress)
         self.draws[0] += m[0].size
 
     def add_states(self, spins: np.ndarray, weights: np.ndarray, progress: float) -> None:
         """`spins` is ±1, (kT, chain, draw, unit)."""
-        probe, (n_kT, chains, draws, n_units) = self._probe, spins.shape
+        measurements, (n_kT, chains, draws, n_units) = self._measurements, spins.shape
         self.draws[1] += chains * draws
-        self._add_all([("unit_mean", spins)], weights, progress)
-        if probe.correlations:
+        self._add_series({"unit_mean": spins}, weights, progress)
+        if measurements.correlations:
             width = min(chains, GROUPS)
-            rows = (spins * np.sqrt(weights, dtype=np.float32)[..., None, None]).reshape(
-                n_kT, -1, width, draws, n_units
-            )
-            rows = rows.transpose(2, 0, 1, 3, 4).reshape(width, n_kT, -1, n_units)
+            rows = spins * np.sqrt(weights, dtype=np.float32)[..., None, None]
+            rows = np.moveaxis(rows.reshape(n_kT, -1, width, draws, n_units), 2, 0).reshape(width, n_kT, -1, n_units)
             with serial_blas:
-                products = rows.swapaxes(2, 3) @ rows
-            self._store("correlation", products, draws * _by_group(weights), _first_group(width, progress))
-        states = probe.model.from_spins(spins)
-        for observer in probe.observers:
-            values = np.stack([observer(batch) for batch in states]).astype(np.float64)
-            if not np.isfinite(values).all():
-                raise InputError(f"observe[{observer.name!r}] returned a value that is not finite")
-            if observer.name in probe.across_chains:
+                self._store("correlation", rows.swapaxes(2, 3) @ rows, draws * _by_group(weights), progress)
+        for observer in measurements.observers:
+            values, own = np.stack([measurements.observed(observer, batch) for batch in spins]), weights
+            if observer.name in measurements.across_chains:
                 # Such values tie the chains together, so only stretches of time are independent.
-                together = values.reshape(n_kT, 1, -1, *probe.shapes[observer.name])
-                self._add_all(_powers(observer.name, together), np.ones((n_kT, 1)), progress)
-            else:
-                self._add_all(_powers(observer.name, values), weights, progress)
+                values, own = values.reshape(n_kT, 1, -1, *measurements.shapes[observer.name]), np.ones((n_kT, 1))
+            self._add_series(
+                {f"observed {observer.name}": values, f"squared {observer.name}": values**2}, own, progress
+            )
 
-    def _add_all(self, series: Any, weights: np.ndarray, progress: float) -> None:
-        for name, values in series:
+    def _add_series(self, series: dict[str, Any], weights: np.ndarray, progress: float) -> None:
+        for name, values in series.items():
             totals = values.sum(axis=2, dtype=np.int32 if values.dtype == np.int8 else None)
             sums = _by_group(totals * weights.reshape(weights.shape + (1,) * (totals.ndim - 2)))
-            self._store(name, sums, values.shape[2] * _by_group(weights), _first_group(len(sums), progress))
+            self._store(name, sums, values.shape[2] * _by_group(weights), progress)
 
-    def _store(self, name: str, sums: np.ndarray, counts: np.ndarray, first_group: int) -> None:
+    def _store(self, name: str, sums: np.ndarray, counts: np.ndarray, progress: float) -> None:
+        first = len(sums) * int(progress * (GROUPS // len(sums)))
         for kept, new in ((self.sums, sums), (self.counts, counts)):
             if name not in kept:
                 kept[name] = np.zeros((GROUPS, *new.shape[1:]))
-            kept[name][first_group : first_group + len(new)] += new
+            kept[name][first : first + len(new)] += new
 
     @staticmethod
-    def means(tallies: list["Tally"]) -> tuple[Sums, tuple[float, float]]:
-        """Replicates of each mean over all the tallies, and the numbers of draws behind them."""
+    def means(accumulators: list["Accumulator"]) -> tuple[Sums, np.ndarray]:
+        """Replicates of each mean over all the accumulators, and the numbers of draws behind them."""
         means = {}
-        for name in tallies[0].sums:
-            sums = leave_one_out(np.sum([tally.sums[name] for tally in tallies], axis=0))
-            counts = leave_one_out(np.sum([tally.counts[name] for tally in tallies], axis=0))
-            means[name] = sums / np.maximum(counts, 1e-300).reshape(counts.shape + (1,) * (sums.ndim - 2))
-        energies, states = np.sum([tally.draws for tally in tallies], axis=0)
-        return means, (energies, states)
-
-
-def _powers(name: str, values: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    yield f"observed {name}", values
-    yield f"squared {name}", values * values
+        for name in accumulators[0].sums:
+            sums = leave_one_out(sum(each.sums[name] for each in accumulators))  # type: ignore[arg-type]
+            counts = leave_one_out(sum(each.counts[name] for each in accumulators))  # type: ignore[arg-type]
+            counts = counts.reshape(counts.shape + (1,) * (sums.ndim - 2))
+            # Leaving out a group that holds all the weight leaves only rounding errors.
+            means[name] = np.where(counts > 1e-9 * counts[0], sums, sums[0]) / np.maximum(
+                np.where(counts > 1e-9 * counts[0], counts, counts[0]), 1e-300
+            )
+        return means, np.sum([each.draws for each in accumulators], axis=0)
 
 
 def _by_group(values: np.ndarray) -> np.ndarray:
     """From (kT, chain, ...) to sums of shape (group, kT, ...)."""
     n_kT, chains = values.shape[:2]
     return values.reshape(n_kT, -1, min(chains, GROUPS), *values.shape[2:]).sum(axis=1).swapaxes(0, 1)
-
-
-def _first_group(width: int, progress: float) -> int:
-    """Fewer chains than groups fill one set of groups after another as the run goes on."""
-    return width * int(progress * (GROUPS // width))

@@ -1,6 +1,8 @@
-"""Weighted states at each temperature."""
+"""States with importance weights w at each temperature: Σ w estimates Z, and Σ w f(s) / Σ w the mean of f."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,54 +17,70 @@ def pack(spins: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Population:
-    """The weights add up to an estimate of Z, or of a part of it. State i belongs to group i mod GROUPS."""
+    """Arrays are (temperature, state). State i belongs to the jackknife's group i mod GROUPS."""
 
-    log_weight: np.ndarray  # (K, N); -inf for a state that does not count
-    packed: np.ndarray  # (K, N, bytes): the free units, one bit each
+    log_weight: np.ndarray  # -inf for a state that does not count
+    energy: np.ndarray
+    packed: np.ndarray  # with a last axis of bytes: the free units, one bit each
 
     @staticmethod
-    def joined(parts: list["Population"], shares: np.ndarray | None = None) -> "Population":
-        """Parts of Z side by side; or, with `shares` that add up to 1, an average of estimates of the whole."""
-        shifts = np.zeros(len(parts)) if shares is None else np.log(shares)
-        log_weight = np.concatenate(
-            [part.log_weight + shift for part, shift in zip(parts, shifts, strict=True)], axis=1
-        )
-        return Population(log_weight, np.concatenate([part.packed for part in parts], axis=1))
+    def pooled(parts: list["Population"], shares: Any) -> "Population":
+        """The average of several estimates of one Z, in proportion to `shares`."""
+        shifts = np.log(shares) - np.log(np.sum(shares))
+        columns = [
+            (part.log_weight + shift, part.energy, part.packed) for part, shift in zip(parts, shifts, strict=True)
+        ]
+        return Population(*(np.concatenate(column, axis=1) for column in zip(*columns, strict=True)))
+
+    def __len__(self) -> int:
+        return self.log_weight.shape[1]
+
+    def __getitem__(self, index: Any) -> "Population":
+        return Population(self.log_weight[index], self.energy[index], self.packed[index])
 
     def only(self, kept: np.ndarray) -> "Population":
-        return Population(np.where(kept, self.log_weight, -np.inf), self.packed)
+        return replace(self, log_weight=np.where(kept, self.log_weight, -np.inf))
 
-    def spins(self, stop: int, n_units: int) -> np.ndarray:
-        return 2 * np.unpackbits(self.packed[stop], axis=-1, count=n_units).view(np.int8) - 1
+    def spins(self, temperature: int, n_units: int) -> np.ndarray:
+        return 2 * np.unpackbits(self.packed[temperature], axis=-1, count=n_units).view(np.int8) - 1
 
+    @cached_property
     def log_z(self) -> np.ndarray:
-        """Replicates, of shape (1 + GROUPS, K)."""
-        by_group = log_sum(self.log_weight.reshape(len(self.log_weight), -1, GROUPS), axis=1)
-        replicates = log_leave_one_out(by_group.T)
+        """Replicates."""
+        replicates = log_leave_one_out(log_sum(self.log_weight.reshape(len(self.log_weight), -1, GROUPS), axis=1).T)
         replicates[1:] += np.log(GROUPS / (GROUPS - 1))
         return replicates
 
+    @cached_property
     def weights(self) -> np.ndarray:
         """Scaled to a largest of 1 at each temperature."""
         return np.exp(self.log_weight - finite_peak(self.log_weight, axis=1))
 
-    def effective_share(self) -> np.ndarray:
-        """The effective sample size, as a share of all the states."""
-        weights = self.weights()
-        return weights.mean(axis=1) ** 2 / np.maximum(np.square(weights).mean(axis=1), 1e-300)
+    @cached_property
+    def effective(self) -> np.ndarray:
+        """The effective sample size, (Σ w)² / Σ w² (Kong 1992)."""
+        return self.weights.sum(axis=1) ** 2 / np.maximum(np.square(self.weights).sum(axis=1), 1)
 
-    def counted_share(self) -> np.ndarray:
-        return np.isfinite(self.log_weight).mean(axis=1)
+    @cached_property
+    def counted(self) -> np.ndarray:
+        return np.isfinite(self.log_weight).sum(axis=1)
 
+    @cached_property
     def log_variance(self) -> np.ndarray:
-        """The variance of normal log weights that are as uneven as these. Only the heavier half has a say, since
-        chains that fell into a poor well simply don't count."""
-        ranked = np.sort(self.log_weight, axis=1)[:, ::-1]
-        count, rows = np.isfinite(ranked).sum(axis=1), np.arange(len(ranked))
-        high, middle = (np.maximum(ranked[rows, count // part], -1e150) for part in (10, 2))
-        share = np.maximum(self.effective_share(), 1e-9) / np.maximum(self.counted_share(), 1e-9)
-        return np.maximum(np.square((high - middle) / _NORMAL_DECILE), -np.log(share))
+        """The variance of normal log weights that are as uneven as these.
 
+        Only the heavier half has a say, since chains that fell into a poor valley simply do not count.
+        """
+        ranked, rows = np.sort(self.log_weight, axis=1)[:, ::-1], np.arange(len(self.log_weight))
+        high, middle = (np.maximum(ranked[rows, self.counted // part], -1e150) for part in (10, 2))
+        by_size = np.log(np.maximum(self.counted, 1) / np.maximum(self.effective, 1))
+        return np.maximum(np.square((high - middle) / _NORMAL_DECILE), by_size)
+
+    @property
     def plausible_log_z(self) -> np.ndarray:
         """How high ln Z may be, even if the weights are too uneven to show it."""
-        return self.log_z()[0] + self.log_variance()
+        return self.log_z[0] + self.log_variance
+
+    @property
+    def evidence(self) -> dict[str, np.ndarray]:
+        return {"effective_chains": self.effective, "chains": self.counted}

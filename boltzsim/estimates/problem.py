@@ -1,129 +1,135 @@
-"""What the sampled methods share while they answer one question."""
+"""What the sampled methods share while they answer one call: the system, its temperatures, and how to move chains."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from boltzsim.core.clock import Deadline
 from boltzsim.core.seeds import generator
 from boltzsim.core.threads import Workers
-from boltzsim.estimates.accumulators import Probe, Tally
-from boltzsim.estimates.jackknife import Estimate, Sums
-from boltzsim.estimates.phases.find_modes import Modes, hunt
+from boltzsim.estimates.accumulators import Accumulator, Measurements
+from boltzsim.estimates.jackknife import Sums
 from boltzsim.estimates.population import Population, pack
 from boltzsim.samplers.ais import reference_log_z
-from boltzsim.samplers.replicas import Replicas, reference_weights
+from boltzsim.samplers.replicas import Replicas, reference_weights, sweep_seconds
 from boltzsim.samplers.system import System
 
 # A cluster update costs as much as thirty sweeps, which only pays on systems at least this large.
 _FEWEST_UNITS_FOR_CLUSTERS = 2000
+# Single flips seldom get past a coupling of this many kT.
+_STIFF_COUPLING = 2.0
+# Says which of some states, as rows of the free units, count at the temperature with this index.
+Filter = Callable[[int, np.ndarray], np.ndarray]
 
-_PURPOSES = ("modes", "ais", "tempering", "integration", "gibbs", "draws")
 
-
-@dataclass
-class Question:
+@dataclass(eq=False)
+class SamplingProblem:
     system: System
-    stops: np.ndarray  # the distinct scaled betas that were asked for, rising
+    target_betas: np.ndarray  # distinct and rising, in the system's units
     seed: int
     workers: Workers
     deadline: Deadline
     starts: np.ndarray  # int8 (start, free unit): ±1, or 0 where not given
-    probe: Probe | None = None
+    measurements: Measurements | None = None
+
+    @property
+    def n_free(self) -> int:
+        return len(self.system.free)
 
     def generator(self, purpose: str, *more: int) -> np.random.Generator:
-        return generator(self.seed, _PURPOSES.index(purpose), *more)
-
-    @cached_property
-    def modes(self) -> Modes:
-        return hunt(self.system, self.stops, self.starts, self.generator("modes"), self.workers, self.deadline)
+        return generator(self.seed, int.from_bytes(purpose.encode()), *more)
 
     @cached_property
     def rounding(self) -> np.ndarray:
         """How far float32 parameters and local fields may move ln Z."""
-        return 5e-8 * len(self.system.free) * (self.stops / self.system.typical_beta + 1)
+        return 5e-8 * self.n_free * (self.target_betas / self.system.typical_beta + 1)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.system.graph.nnz <= 32 * self.n_free
 
     @cached_property
-    def cluster(self) -> bool:
-        """Whether cluster updates help: on a large, sparse, nearly unfrustrated system that orders in this range."""
-        graph, n_units = self.system.graph, len(self.system.free)
-        if n_units < _FEWEST_UNITS_FOR_CLUSTERS or not 2 * n_units < graph.nnz <= 32 * n_units:
+    def _clusters_help(self) -> bool:
+        """On a large, sparse, nearly unfrustrated system that orders in this range."""
+        graph, n_units = self.system.graph, self.n_free
+        if n_units < _FEWEST_UNITS_FOR_CLUSTERS or graph.nnz <= 2 * n_units or not self.is_sparse:
             return False
         sizes = abs(graph.data)
         # Clusters span the system about when each bond leads on to another; strong fields pin them.
-        branching = (1 - n_units / graph.nnz) * np.tanh(self.stops[-1] * sizes).sum(dtype=np.float64) / n_units
-        if branching < 1 or np.mean(self.system.fields**2) > 0.01 * np.mean(sizes**2):
-            return False
-        return self.system.frustration < 0.02
+        branching = (1 - n_units / graph.nnz) * np.tanh(self.target_betas[-1] * sizes).sum(dtype=np.float64) / n_units
+        pinned = np.mean(self.system.fields**2) > 0.01 * np.mean(sizes**2)
+        return branching >= 1 and not pinned and self.system.frustration < 0.02
+
+    def _moves(self, local: bool) -> dict[str, Any]:
+        stiff = 2.0 ** np.round(np.log2(_STIFF_COUPLING / self.target_betas[-1]))
+        return {"cluster": self._clusters_help and not local, "stiff_from": stiff}
+
+    def replicas(self, betas: np.ndarray, rng: np.random.Generator, local: bool = False, **options: Any) -> Replicas:
+        """With the best moves for this system. `local` leaves out those that would carry chains out of their phase."""
+        # Metropolis decorrelates sooner, but flips more units, and dense sweeps pay for each flip.
+        options = {"rule": "metropolis" if self.is_sparse else "heat_bath"} | self._moves(local) | options
+        return Replicas(self.system, betas, rng, self.workers, **options)
+
+    def sweep_seconds(self, replicas: int, local: bool = False) -> float:
+        return sweep_seconds(self.system, replicas, **self._moves(local))
 
     def anneal(
         self,
         betas: np.ndarray,
-        marks: np.ndarray,
-        stop_marks: np.ndarray,
+        target_marks: np.ndarray,
         chains: int,
         rng: np.random.Generator,
         reference: np.ndarray | None = None,
-        cluster: bool = False,
+        local: bool = False,
+        marks: Any = (),
     ) -> tuple[Population, np.ndarray]:
-        """Anneal forwards, reaching stop k at `betas[stop_marks[k]]`. Also gives the log weights at all `marks`."""
-        replicas = Replicas(self.system, np.zeros((chains, 1)), rng, self.workers, cluster=cluster, reference=reference)
+        """Anneal from independent units along `betas`, and keep the weighted states at each of the `target_marks`.
+
+        Also gives the log weights at those and at the other `marks`, in the order of the path.
+        """
+        replicas = self.replicas(np.zeros((chains, 1)), rng, local, reference=reference)
         replicas.draw_from_reference(rng)
-        pulls, packed, trace = (
-            reference_weights(np.maximum.accumulate(betas), betas[stop_marks.min()]),
-            {},
-            np.zeros((len(marks), chains)),
-        )
-        for mark in np.sort(stop_marks):
+        weights = reference_weights(np.maximum.accumulate(betas), betas[target_marks.min()])
+        marks = np.union1d(marks, target_marks).astype(np.intp)
+        trace, ends = np.zeros((len(marks), chains)), {}
+        for mark in np.sort(target_marks):
             leg, within = slice(replicas.done, mark + 1), (marks > replicas.done) & (marks <= mark)
-            trace[within] = replicas.anneal(betas[leg], pulls[leg], marks[within] - replicas.done, self.deadline.check)
-            packed[mark] = pack(self.system.free_part(replicas.states()[0]))
-        log_weight = trace[np.searchsorted(marks, stop_marks)] + reference_log_z(self.system, reference)
-        return Population(log_weight - np.log(chains), np.stack([packed[mark] for mark in stop_marks])), trace
+            trace[within] = replicas.anneal(
+                betas[leg], weights[leg], marks[within] - replicas.done, self.deadline.check
+            )
+            ends[mark] = replicas.energies()[:, 0], pack(self.system.free_part(replicas.states()[0]))
+        log_weight = (
+            trace[np.searchsorted(marks, target_marks)] + reference_log_z(self.system, reference) - np.log(chains)
+        )
+        return Population(log_weight, *map(np.stack, zip(*(ends[mark] for mark in target_marks), strict=True))), trace
 
     def measure(
-        self, population: Population, work: float, rng: np.random.Generator
-    ) -> tuple[Sums, tuple[float, float]]:
-        """The probe's means over about `work` sweeps, shared by the states, which keep their weights as they go on."""
-        if self.probe is None:
-            return {}, (1.0, 1.0)
-        weights, n_units = population.weights(), len(self.system.free)
-        betas = np.repeat(self.stops, weights.shape[1])[:, None]
-        replicas, tally = Replicas(self.system, betas, rng, self.workers, cluster=self.cluster), Tally(self.probe)
-        replicas.set_states(np.concatenate([population.spins(k, n_units) for k in range(len(weights))]))
-        batches, draws, thin, states = self.probe.plan(replicas, 1, max(8, int(work / weights.size)), 1)
-        for _ in range(batches):
+        self, population: Population, targets: np.ndarray, work: float, rng: np.random.Generator, counts: Filter | None
+    ) -> tuple[Sums, np.ndarray]:
+        """Means over about `work` sweeps, shared by states that keep their weights as they go on at these `targets`.
+
+        A chain's draws count while the filter `counts` passes its state, which keeps the means those of one phase.
+        """
+        assert self.measurements is not None
+        replicas = self.replicas(
+            np.repeat(self.target_betas[targets], len(population))[:, None], rng, counts is not None
+        )
+        replicas.set_states(np.concatenate([population.spins(k, self.n_free) for k in range(len(targets))]))
+        accumulator, weights = Accumulator(self.measurements), population.weights
+        sweeps = max(8, int(work / weights.size))
+        batches, draws, thin, states = self.measurements.plan(replicas, 1, sweeps, 1 if counts is None else 4)
+        # The first batch counts a little in any case, so that a part which all chains leave still has means.
+        was_in = np.ones(weights.shape, bool)
+        for batch in range(batches):
             record = replicas.new_record([0], draws, thin, magnetization=True, states=states)
             replicas.sweep(draws * thin, record, self.deadline.check)
-            tally.add(record, weights, 0)
-        return Tally.means([tally])
-
-
-class Method(ABC):
-    """A sampled method, run in rounds of growing size. What it does depends on the seed, never on the clock."""
-
-    name: str
-
-    def __init__(self, question: Question) -> None:
-        self.question, self.rounds = question, 0
-
-    @property
-    @abstractmethod
-    def next_seconds(self) -> float:
-        """The next round's work, in estimated seconds of one core."""
-
-    @abstractmethod
-    def _round(self, rng: np.random.Generator) -> Estimate: ...
-
-    def run_round(self) -> Estimate:
-        question = self.question
-        floor = question.modes.floor - 4 * question.rounding
-        estimate = self._round(question.generator(self.name, self.rounds))
-        self.rounds += 1
-        estimate.lower = np.maximum(estimate.lower, floor)
-        estimate.fail(~np.isfinite(estimate.log_z[0] + estimate.error), "a single chain holds all the weight")
-        below = estimate.log_z[0] + 4 * estimate.error < estimate.lower
-        estimate.fail(below, "the estimate lies under a rigorous lower bound, so the chains missed a deep mode")
-        return estimate
+            is_in = was_in
+            if counts is not None:
+                ends = self.system.free_part(record.state[0, :, -1]).reshape(*weights.shape, -1)
+                is_in = np.array([counts(target, rows) for target, rows in zip(targets, ends, strict=True)])
+            accumulator.add(record, weights * np.maximum(was_in & is_in, 1e-6 * (batch == 0)), 0)
+            was_in = is_in
+        return Accumulator.means([accumulator])

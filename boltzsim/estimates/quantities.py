@@ -1,59 +1,77 @@
-"""From means to the quantities that users see, with errors."""
+"""From means to the quantities that users see, with their errors.
+
+Heat capacity is var(E) / kT², entropy ln Z + ⟨E⟩ / kT, susceptibility n var(|m|) / kT, and Binder's cumulant (1981)
+1 - ⟨m⁴⟩ / 3⟨m²⟩². The jackknife cannot know of what was never drawn, so each error also allows for one more draw that is
+unlike the others. Where chains can get stuck, that is one more chain.
+"""
 
 import numpy as np
 
-from boltzsim.estimates.accumulators import Probe
-from boltzsim.estimates.jackknife import Estimate, Sums, standard_error
-from boltzsim.estimates.problem import Question
+from boltzsim.estimates.accumulators import Measurements
+from boltzsim.estimates.estimator import Estimate
+from boltzsim.estimates.jackknife import Sums, standard_error
+from boltzsim.estimates.problem import SamplingProblem
 from boltzsim.models.parameters import BINARY
 
 THERMAL = ("energy", "entropy", "heat_capacity")
 MAGNETIC = ("magnetization", "abs_magnetization", "susceptibility", "binder")
-
 # Values and standard errors, with the temperatures along the first axis.
 Quantities = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
-def unknown(probe: Probe, n_kT: int) -> Quantities:
-    """NaN for everything that the probe measures."""
-    n_units = probe.model.n_units
+def unknown(measurements: Measurements, n_kT: int) -> Quantities:
+    """NaN for everything that is measured."""
+    n_units = measurements.model.n_units
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(THERMAL + MAGNETIC, ()) | {"unit_mean": (n_units,)}
-    if probe.correlations:
+    if measurements.correlations:
         shapes["correlation"] = (n_units, n_units)
-    for name, shape in probe.shapes.items():
+    for name, shape in measurements.shapes.items():
         shapes[name] = shapes[f"{name}_variance"] = shape
     return {name: (np.full((n_kT, *shape), np.nan), np.full((n_kT, *shape), np.nan)) for name, shape in shapes.items()}
 
 
-def thermal_quantities(question: Question, estimate: Estimate) -> Quantities:
-    """Energy, entropy and heat capacity at each stop."""
-    system, betas, energy = question.system, question.stops, estimate.means["energy"]
-    capacity = betas**2 * np.maximum(estimate.means["energy2"] - energy**2, 0)
-    # An excitation too rare to turn up in the draws would still move the means by about this many kT.
+def heat_capacity_of(problem: SamplingProblem, estimate: Estimate) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Its value, its error, and the part of that error that more draws are sure to shrink."""
+    capacity = problem.target_betas**2 * np.maximum(estimate.means["energy2"] - estimate.means["energy"] ** 2, 0)
+    # An excitation that turns up once in N draws has an energy of about ln N.
+    draws = _fresh_draws(estimate)
+    measured = np.hypot(standard_error(capacity), estimate.unchecked[1] * capacity[0])
+    return capacity[0], np.hypot(measured, np.log(draws) ** 2 / draws), measured
+
+
+def _fresh_draws(estimate: Estimate) -> np.ndarray:
     draws = estimate.draws[0]
-    unseen = np.log(draws) / draws
-    shift = np.hypot(unseen, question.rounding)
-    entropy_error = np.hypot(standard_error(estimate.log_z + betas * energy), np.hypot(estimate.doubt, shift))
+    return np.maximum(np.where(estimate.stiff.any(axis=1), np.minimum(estimate.independent, draws), draws), np.e**2)
+
+
+def thermal_quantities(problem: SamplingProblem, estimate: Estimate) -> Quantities:
+    system, betas, energy = problem.system, problem.target_betas, estimate.means["energy"]
+    (capacity, capacity_error, _), draws = heat_capacity_of(problem, estimate), _fresh_draws(estimate)
+    unchecked = np.sqrt(estimate.unchecked.prod(axis=0) * capacity)
+    shift = np.linalg.norm([np.log(draws) / draws, problem.rounding, unchecked], axis=0)
+    entropy = estimate.log_z + betas * energy
     return {
         "energy": (
             system.scale * energy[0] + system.offset,
             system.scale * np.hypot(standard_error(energy), shift / betas),
         ),
-        "entropy": (estimate.log_z[0] + betas * energy[0], entropy_error),
-        "heat_capacity": (capacity[0], np.hypot(standard_error(capacity), unseen * np.log(draws))),
+        "entropy": (entropy[0], np.linalg.norm([standard_error(entropy), estimate.systematic_error, shift], axis=0)),
+        "heat_capacity": (capacity, capacity_error),
     }
 
 
-def state_values(probe: Probe, means: Sums, kT: np.ndarray, symmetric: bool) -> Sums:
+def state_values(measurements: Measurements, means: Sums, kT: np.ndarray, symmetric: bool) -> Sums:
     """Whatever follows from the given means of ±1 spins. Their last axes are (kT, ...); any before are kept."""
-    model, values = probe.model, {}
+    model, values = measurements.model, {}
     if "m" in means:
         values["magnetization"] = means["m"] * (not symmetric)
     if "m2" in means:
         values["abs_magnetization"] = means["abs_m"]
-        values["susceptibility"] = model.n_visible * np.maximum(means["m2"] - means["abs_m"] ** 2, 0) / kT
+        values["susceptibility"] = (
+            model.n_visible * means.get("abs_m_variance", np.maximum(means["m2"] - means["abs_m"] ** 2, 0)) / kT
+        )
         with np.errstate(invalid="ignore", divide="ignore"):
-            values["binder"] = 1 - means["m4"] / (3 * means["m2"] ** 2)
+            values["binder"] = 1 - means["m4"] / means["m2"] / means["m2"] / 3
     if "unit_mean" in means:
         spins = means["unit_mean"] * (not symmetric)
         values["unit_mean"] = (1 + spins) / 2 if model.values == BINARY else spins
@@ -62,23 +80,63 @@ def state_values(probe: Probe, means: Sums, kT: np.ndarray, symmetric: bool) -> 
             values["correlation"] = (
                 (1 + spins[..., :, None] + spins[..., None, :] + pairs) / 4 if model.values == BINARY else pairs
             )
-    for name in probe.shapes:
+    for name in measurements.shapes:
         if (mean := means.get(f"observed {name}")) is not None:
             values[name], values[f"{name}_variance"] = mean, np.maximum(means[f"squared {name}"] - mean**2, 0)
     return values
 
 
-def state_quantities(
-    probe: Probe, means: Sums, draws: tuple[float, float], kT: np.ndarray, symmetric: bool
-) -> Quantities:
-    """The same from replicates. No error is below what one more draw, of another value, would change."""
-    n_visible = probe.model.n_visible
-    one_flip = 2 / n_visible / max(draws[0], 1)
-    unseen = {
-        "magnetization": one_flip * (not symmetric),
-        "abs_magnetization": one_flip,
-        "susceptibility": 2 * one_flip / kT,
+def in_own_units(measurements: Measurements, quantities: Quantities) -> Quantities:
+    """Undo the centring of the observables."""
+    for name in measurements.shapes.keys() & quantities.keys():
+        size, (value, error), (variance, spread) = (
+            measurements.sizes[name],
+            quantities[name],
+            quantities[f"{name}_variance"],
+        )
+        with np.errstate(over="ignore"):
+            quantities[name] = measurements.centres[name] + size * value, size * error
+            quantities[f"{name}_variance"] = size * variance * size, size * spread * size
+    return quantities
+
+
+def state_quantities(problem: SamplingProblem, estimate: Estimate) -> Quantities:
+    """The same from replicates."""
+    measurements, system = problem.measurements, problem.system
+    assert measurements is not None
+    kT, n, asymmetric = system.scale / problem.target_betas, system.n_visible, not system.symmetric
+    values = state_values(measurements, estimate.means, np.ones(1), system.symmetric)
+    stiff = np.zeros((len(kT), system.n_units), bool)
+    stiff[:, system.free] = estimate.stiff
+    chains, (share, far_share) = np.maximum(estimate.independent, 1), estimate.unchecked
+
+    # The unlike draw has one unit flipped, and the unlike chain about the root of the number of stiff ones.
+    flips = np.sqrt(stiff[:, :n].sum(axis=1))
+    spread = np.sqrt(np.maximum(estimate.means["m2"][0] - estimate.means["m"][0] ** 2 * asymmetric, 0))
+    abs_spread, mean_share = np.sqrt(values["susceptibility"][0] / n), np.sqrt(share * far_share)
+    shift, squared = (
+        2 / n * (1 / estimate.draws[0] + flips / chains),
+        4 / n**2 * (1 / estimate.draws[0] + flips**2 / chains),
+    )
+    units = 2 * (system.held == 0) * (1 / estimate.draws[1] + share)[:, None] + 2 * stiff / chains[:, None]
+    units *= np.ptp(measurements.model.values) / 2
+    m2 = np.maximum(estimate.means["m2"][0], 1e-300)
+    allowances = {
+        "magnetization": (shift + mean_share * spread) * asymmetric,
+        "abs_magnetization": shift + mean_share * abs_spread,
+        "susceptibility": n * (squared + far_share * abs_spread**2),
+        "binder": np.minimum((squared + far_share * abs_spread**2) / m2, 1) + share / 3,
+        "unit_mean": units * asymmetric,
     }
-    unseen |= {"binder": one_flip / n_visible, "unit_mean": 2 / draws[1] * (not symmetric), "correlation": 2 / draws[1]}
-    values = state_values(probe, means, kT, symmetric)
-    return {name: (value[0], np.hypot(standard_error(value), unseen.get(name, 0))) for name, value in values.items()}
+    if "correlation" in values:
+        allowances["correlation"] = np.maximum(units[:, :, None], units[:, None, :])
+    for name, shape in measurements.shapes.items():
+        rare, far = (
+            each.reshape(-1, *(1,) * len(shape))
+            for each in (1 / np.minimum(_fresh_draws(estimate), estimate.draws[1]), far_share)
+        )
+        variance = values[f"{name}_variance"][0]
+        allowances[name], allowances[f"{name}_variance"] = (rare + far) * np.sqrt(variance), (rare + far) * variance
+    found = {name: (value[0], np.hypot(standard_error(value), allowances[name])) for name, value in values.items()}
+    found["susceptibility"] = found["susceptibility"][0] / kT, found["susceptibility"][1] / kT
+    return in_own_units(measurements, found)

@@ -1,74 +1,114 @@
-"""Shares the time among the sampled methods, and keeps the best checked answer at each temperature."""
+"""Shares the time among the sampled methods, and keeps the best checked answer at each temperature.
+
+Each method's forecast is the time that it would need in all: its time so far, times the square of its error over the one
+wanted. The next round goes to the method with the best forecast.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from boltzsim.core.arguments import one_of, whole_number
-from boltzsim.core.clock import OutOfTime
+from boltzsim.core.clock import Deadline, OutOfTime
 from boltzsim.core.errors import InputError
-from boltzsim.estimates.jackknife import Estimate
-from boltzsim.estimates.methods.ais import ByAnnealing
-from boltzsim.estimates.methods.integration import MANY_UNITS, ByIntegration
-from boltzsim.estimates.methods.tempering import ByTempering
-from boltzsim.estimates.problem import Method, Question
+from boltzsim.estimates import checks
+from boltzsim.estimates.estimator import Estimate, Estimator
+from boltzsim.estimates.methods.ais import Annealing
+from boltzsim.estimates.methods.gibbs import Gibbs
+from boltzsim.estimates.methods.integration import Integration
+from boltzsim.estimates.methods.tempering import Tempering
+from boltzsim.estimates.phases.catalogue import catalogues_of
+from boltzsim.estimates.problem import SamplingProblem
 from boltzsim.samplers.spacing import MOST_RUNGS, Spacing
 
-SAMPLED: dict[str, Any] = {kind.name: kind for kind in (ByAnnealing, ByTempering, ByIntegration)}
+_ALL: dict[str, Any] = {kind.name: kind for kind in (Gibbs, Annealing, Tempering, Integration)}
+SAMPLED = tuple(name for name, kind in _ALL.items() if kind.gives_log_z)
 METHODS = ("auto", "exact", "sampling", *SAMPLED)
-
 # However poor its forecast, a method keeps this share of the time, since forecasts can be wrong.
 _LEAST_SHARE = 0.08
-
 # No method finishes in much less than this many times its first round.
 _FIRST_ROUNDS_TO_FINISH = 20
+# Below this size, annealing and tempering do all that integration can.
+_FEWEST_UNITS_TO_INTEGRATE = 2000
 
 # From an estimate to its error over the one wanted, at each temperature.
 Goal = Callable[[Estimate], np.ndarray]
 
 
-@dataclass
-class Attempt:
-    """One method's progress."""
+class Rounds(Protocol):
+    """An `Estimator`, or something that is made of several."""
 
-    method: Method
-    estimate: Estimate | None = None
-    excess: Any = np.inf  # the goal's ratio at each temperature
-    spent: float = 0.0
-    pace: float = 1.0  # seconds taken for each one estimated
+    name: str
+    rounds: int
 
-    def run_round(self, goal: Goal) -> None:
-        deadline, estimated = self.method.question.deadline, self.method.next_seconds
-        self.method.question.modes  # noqa: B018  Hunted first, so that it does not count as this method's time.
-        start = deadline.elapsed
-        self.estimate = self.method.run_round()
-        self.excess = goal(self.estimate)
-        taken = deadline.elapsed - start
-        self.spent, self.pace = self.spent + taken, taken / estimated
+    @property
+    def restarted(self) -> bool: ...
 
-    def forecast(self, pending: np.ndarray) -> float:
-        """The seconds that it would have taken in all by the time it reached the goal."""
-        if self.estimate is None:
-            return _FIRST_ROUNDS_TO_FINISH * self.method.next_seconds
-        precision = np.where(np.isfinite(self.excess), np.square(self.excess), 1)
-        factor = np.where(self.estimate.passed, precision, np.minimum(precision, 30) + 2 * self.estimate.shortfall)
-        return self.spent * float(factor[pending].max())
+    @property
+    def next_seconds(self) -> float: ...
+
+    def run_round(self) -> Estimate: ...
 
 
 @dataclass
 class Answer:
-    """The attempt that speaks for one temperature, and why it is withheld, if it is."""
+    """What speaks for one temperature. `problem` says why it is withheld, if it is."""
 
-    attempt: Attempt
+    estimator: Any
+    estimate: Estimate | None
     problem: str
+    excess: float = np.inf  # the goal's ratio
+    more_seconds: float = np.inf  # a forecast of the time that is still needed
+
+    @property
+    def advice(self) -> str:
+        if not self.more_seconds < 1e5:
+            return "try a much longer time_limit, or a higher kT"
+        return f"try a time_limit that is {'at least' if self.problem else 'about'} {max(self.more_seconds, 0.1):.1g} s longer".replace(
+            "e+0", "e"
+        )
 
     @property
     def reason(self) -> str:
-        if not self.problem:
-            return ""
-        return f"{self.attempt.method.name}: {self.problem}; try a longer time_limit, another method or a higher kT"
+        return self.problem and f"{self.estimator.name}: {self.problem}; {self.advice}"
+
+
+class _Attempt:
+    """One estimator's progress."""
+
+    def __init__(self, estimator: Rounds, n_targets: int) -> None:
+        self.estimator, self.spent = estimator, 0.0
+        self.pace = 1.0  # seconds taken for each one estimated
+        self.answers = [Answer(estimator, None, "there was no time for a single round")] * n_targets
+
+    def run_round(self, goal: Goal, deadline: Deadline) -> None:
+        estimated, start = self.estimator.next_seconds, deadline.elapsed
+        estimate = self.estimator.run_round()
+        excess, taken = goal(estimate), deadline.elapsed - start
+        # A round that had a search or a first weighing to do says little of the next.
+        self.spent, self.pace = self.spent + taken, min(taken / estimated, 3 * self.pace)
+        precision = np.where(np.isfinite(excess), np.square(np.minimum(excess, 1e50)), 1)
+        factor = np.where(estimate.passed, precision, np.minimum(precision, 30) + 2 * estimate.shortfall)
+        for k, old in enumerate(self.answers):
+            # A method that has moved to better temperatures needs two rounds to pass again. Its answer stands meanwhile.
+            if old.estimate is not None and not old.problem and estimate.problems[k] and self.estimator.restarted:
+                gap = estimate.log_z[0, k] - old.estimate.log_z[0, k]
+                if np.isfinite(gap) and not checks.exceeds(abs(gap), estimate.error[k], old.estimate.error[k]):
+                    continue
+            self.answers[k] = Answer(
+                self.estimator, estimate, estimate.problems[k], excess[k], self.spent * (factor[k] - 1)
+            )
+
+    @property
+    def next_seconds(self) -> float:
+        return self.estimator.next_seconds * self.pace
+
+    def forecast(self, k: int) -> float:
+        if not self.estimator.rounds:
+            return _FIRST_ROUNDS_TO_FINISH * self.estimator.next_seconds
+        return self.spent + self.answers[k].more_seconds
 
 
 @dataclass(frozen=True)
@@ -86,74 +126,89 @@ class Plan:
                 raise InputError("method must be one name, unless rounds is given too")
             return Plan(names[0])
         counts = [whole_number(count, "rounds", 0) for count in np.ravel(np.asarray(rounds, object))]
-        if not set(names) <= {*SAMPLED, *more} or not {len(names), len(counts)} <= {1, kT.size}:
+        if not set(names) <= {*SAMPLED, "exact", *more} or not {len(names), len(counts)} <= {1, kT.size}:
             raise InputError("rounds repeats a run: pass that result's rounds, and its method_used as method")
         return Plan(
             "sampling", list(zip(names * (kT.size // len(names)), counts * (kT.size // len(counts)), strict=True))
         )
 
+    def at(self, indices: Any) -> "Plan":
+        """For some of the temperatures."""
+        replay = self.replay and [self.replay[index] for index in indices]
+        return Plan("exact") if replay and {name for name, _ in replay} == {"exact"} else Plan(self.method, replay)
 
-def suitable_methods(question: Question) -> list[str]:
-    system = question.system
+
+def estimators_for(problem: SamplingProblem) -> Callable[[str], Estimator]:
+    """Makes a method's estimator, by name. They all share what is found of the phases."""
+    catalogues = catalogues_of(problem)
+    return lambda name: Estimator(_ALL[name](problem, catalogues))
+
+
+def suitable_methods(problem: SamplingProblem, among: Collection[str] = SAMPLED) -> list[str]:
     # Annealed chains carry weights, which a function of several chains at once would mix up.
-    names = [] if question.probe and question.probe.across_chains else ["ais"]
-    if Spacing.guess(system, question.stops[-1]).total < MOST_RUNGS / 2 or not names:
-        names.append("tempering")
-    large = len(system.free) >= MANY_UNITS and system.graph.nnz <= 32 * len(system.free)
-    return names + ["integration"] * (large and "ais" in names)
+    if problem.measurements and problem.measurements.across_chains:
+        return ["tempering"]
+    suits = {
+        "tempering": Spacing.guess(problem.system, problem.target_betas[-1]).total < MOST_RUNGS / 2,
+        "integration": problem.n_free >= _FEWEST_UNITS_TO_INTEGRATE and problem.is_sparse,
+    }
+    return [name for name in among if suits.get(name, True)]
 
 
 def search(
-    question: Question, plan: Plan, which: np.ndarray, goal: Goal, among: Collection[str] = tuple(SAMPLED)
+    make: Callable[[str], Rounds],
+    names: list[str],
+    plan: Plan,
+    which: np.ndarray,
+    goal: Goal,
+    deadline: Deadline,
 ) -> list[Answer]:
-    """An answer for each kT, where `which` gives the stop of each."""
+    """An answer for each kT, where `which` gives its target. Without a method in the plan, those of `names` compete."""
+    n_targets = int(which.max()) + 1
     if plan.replay is not None:
-        attempts = {pair: Attempt(SAMPLED[pair[0]](question)) for pair in set(plan.replay)}
-        for (_, rounds), attempt in attempts.items():
+        replays = {pair: _Attempt(make(pair[0]), n_targets) for pair in set(plan.replay)}
+        for (_, rounds), attempt in replays.items():
             for _ in range(rounds):
-                attempt.run_round(goal)
-        return [_best([attempts[pair]], stop) for pair, stop in zip(plan.replay, which, strict=True)]
+                attempt.run_round(goal, deadline)
+        return [replays[pair].answers[target] for pair, target in zip(plan.replay, which, strict=True)]
 
-    names = [plan.method] if plan.method in SAMPLED else suitable_methods(question)
-    running = [Attempt(SAMPLED[name](question)) for name in names if name in among]
+    attempts = [_Attempt(make(name), n_targets) for name in ([plan.method] if plan.method in _ALL else names)]
     while True:
-        answers = [_best(running, stop) for stop in range(len(question.stops))]
-        pending = np.array([bool(a.problem) or a.attempt.excess[stop] > 1 for stop, a in enumerate(answers)])
-        if not pending.any() or (chosen := _next(running, pending, question)) is None:
+        answers = [_best(attempts, target) for target in range(n_targets)]
+        pending = [target for target, answer in enumerate(answers) if answer.problem or answer.excess > 1]
+        if not pending or (chosen := _next(attempts, pending, deadline)) is None:
             break
         try:
-            chosen.run_round(goal)
+            chosen.run_round(goal, deadline)
         except OutOfTime:
             break
-    return [answers[stop] for stop in which]
+    return [answers[target] for target in which]
 
 
-def _next(attempts: list[Attempt], pending: np.ndarray, question: Question) -> Attempt | None:
-    """The most promising attempt whose next round fits, or None if no such round could help."""
-    time_left = question.deadline.remaining + 0.04 * question.deadline.limit
-
-    def seconds(attempt: Attempt) -> float:
-        return attempt.method.next_seconds * attempt.pace
-
-    fitting = [a for a in attempts if seconds(a) < time_left or len(attempts) == 1 and a.estimate is None]
-    spent = sum(attempt.spent for attempt in attempts)
-    starved = [attempt for attempt in fitting if attempt.spent + seconds(attempt) < _LEAST_SHARE * spent]
+def _next(attempts: list[_Attempt], pending: list[int], deadline: Deadline) -> _Attempt | None:
+    """The most promising attempt whose next round fits, or None if there is none."""
+    time_left, spent = deadline.remaining + 0.04 * deadline.limit, sum(attempt.spent for attempt in attempts)
+    fitting = [a for a in attempts if a.next_seconds < time_left or len(attempts) == 1 and not a.estimator.rounds]
+    starved = [a for a in fitting if a.spent + a.next_seconds < _LEAST_SHARE * spent]
+    # The temperatures that can be finished in time choose, so that a hopeless one does not cost them their answers.
+    hopeful = [k for k in pending if any(a.forecast(k) - a.spent < time_left for a in fitting)] or pending
     # Far from the goal, the forecast of a method that still fails is too hopeful to outbid one that passes.
-    passing = [a for a in fitting if a.estimate is not None and a.estimate.passed[pending].all()]
-    return min(starved or passing or fitting, key=lambda a: (a.forecast(pending), seconds(a)), default=None)
+    passing = [a for a in fitting if not any(a.answers[k].problem for k in hopeful)]
+    return min(
+        starved or passing or fitting, key=lambda a: (max(map(a.forecast, hopeful)), a.next_seconds), default=None
+    )
 
 
-def _best(attempts: list[Attempt], stop: int) -> Answer:
-    known = [(attempt, attempt.estimate) for attempt in attempts if attempt.estimate is not None]
-    if not known:
-        return Answer(attempts[0], "there was no time for a single round")
-    passing = [(attempt, estimate) for attempt, estimate in known if estimate.passed[stop]]
+def _best(attempts: list[_Attempt], k: int) -> Answer:
+    passing = [
+        (a.answers[k], estimate) for a in attempts if not a.answers[k].problem and (estimate := a.answers[k].estimate)
+    ]
     if not passing:
-        attempt, estimate = max(known, key=lambda pair: pair[0].spent)
-        return Answer(attempt, estimate.problems[stop])
-    best, estimate = min(passing, key=lambda pair: pair[0].excess[stop])
-    value, error = estimate.log_z[0, stop], estimate.error[stop] + best.method.question.rounding[stop]
-    for other, theirs in passing:
-        if abs(theirs.log_z[0, stop] - value) > 4 * np.hypot(theirs.error[stop], error):
-            return Answer(best, f"the estimate disagrees with that of {other.method.name}")
-    return Answer(best, "")
+        return max(attempts, key=lambda attempt: attempt.spent).answers[k]
+    best, own = min(passing, key=lambda pair: pair[0].excess)
+    for other, rival in passing:
+        if "gibbs" not in (best.estimator.name, other.estimator.name):
+            error = np.hypot(own.error[k], rival.error[k]) + own.rounding[k]
+            if problem := checks.judge({"rival_gap": rival.log_z[0, k] - own.log_z[0, k], "rival_error": error}, 1)[0]:
+                return Answer(best.estimator, own, problem, best.excess, sum(attempt.spent for attempt in attempts))
+    return best

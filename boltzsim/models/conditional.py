@@ -5,6 +5,7 @@ leave the model, in its own coding, before anything is added up or converted. A 
 together is likewise cut down to one that is just as prohibitive. Neither step changes any probability in float64.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -54,13 +55,7 @@ class Conditional:
         return len(self.free) == len(self.held) and not self.fields.any()
 
     def completed(self, spins: np.ndarray) -> np.ndarray:
-        """States of all units, from states or means of the free ones."""
-        if len(self.free) == len(self.held):
-            return spins
-        whole = np.empty((*spins.shape[:-1], len(self.held)), spins.dtype)
-        whole[...] = self.held
-        whole[..., self.free] = spins
-        return whole
+        return completed(self.held, spins)
 
     def swamping(self, ratio: float, kT: float) -> str:
         """In words, if the largest term is over `ratio` times both kT and the ordinary terms; else ""."""
@@ -76,6 +71,16 @@ class Conditional:
         )
 
 
+def completed(held: np.ndarray, spins: np.ndarray) -> np.ndarray:
+    """States or means of all units, from those of the free ones."""
+    if spins.shape[-1] == len(held):
+        return spins
+    whole = np.empty((*spins.shape[:-1], len(held)), spins.dtype)
+    whole[...] = held
+    whole[..., held == 0] = spins
+    return whole
+
+
 def conditional(model: Any, kT: Any, clamp: Mapping[Any, Any] | None = None) -> Conditional:
     """The model under `clamp`, for temperatures up to the largest `kT`, which may be 0."""
     model, gap = require_energy_model(model), _PROHIBITIVE * float(np.max(kT))
@@ -86,13 +91,13 @@ def conditional(model: Any, kT: Any, clamp: Mapping[Any, Any] | None = None) -> 
         cache["_largest"] = _largest(entries(matrix), biases)
     if not held.any() and cache["_largest"] <= gap and "_conditional" in cache:
         return cache["_conditional"]
-    (matrix, biases), constant = cache["_own_coding"], getattr(model, "offset", 0.0)
+    (matrix, biases), constant = cache["_own_coding"], [getattr(model, "offset", 0.0)]
     low, free, known = 0 if hasattr(model, "weights") else -1, np.arange(model.n_units), held
     with np.errstate(over="ignore", invalid="ignore"):
         while known.any() or (cache["_largest"] > gap and (known := _fixed_by_bias(matrix, biases, low, gap)).any()):
             values, rest = np.where(known < 0, low, known).astype(np.float64), np.flatnonzero(known == 0)
             inputs, held[free] = matrix @ values, known
-            constant -= float(np.sum((values * (biases + inputs / 2))[values != 0]))
+            constant += (-values * [biases, inputs / 2])[:, values != 0].ravel().tolist()
             matrix, biases, free, known = matrix[rest][:, rest], (biases + inputs)[rest], free[rest], known[rest]
         if low == 0 and cache["_largest"] > gap:
             matrix = _with_penalties_cut(matrix, biases, gap)
@@ -101,9 +106,19 @@ def conditional(model: Any, kT: Any, clamp: Mapping[Any, Any] | None = None) -> 
     if (unchanged := matrix is cache["_own_coding"][0]) and "_conditional" in cache:
         return cache["_conditional"]
     couplings, fields, offset = spin_parameters(matrix, biases) if low == 0 else (matrix, biases, 0.0)
-    found = Conditional(held, model.n_visible, couplings, fields, offset, constant, (entries(matrix), biases))
+    found = Conditional(
+        held, model.n_visible, couplings, fields, offset, _exact_sum(constant), (entries(matrix), biases)
+    )
     # Models never change, so the plain case is kept, with all that the samplers go on to build from it.
     return cache.setdefault("_conditional", found) if unchanged else found
+
+
+def _exact_sum(terms: list[float]) -> float:
+    """Huge terms that cancel leave the small ones whole."""
+    try:
+        return math.fsum(terms)
+    except (OverflowError, ValueError):
+        return math.copysign(math.inf, sum(terms))
 
 
 def _parameters(model: Ising | BoltzmannMachine) -> tuple[Matrix, np.ndarray]:

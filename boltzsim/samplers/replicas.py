@@ -33,9 +33,9 @@ _CYCLES_PER_SECOND = 3e9
 _CYCLES_TO_VISIT_A_REPLICA = 10
 
 
-def sweep_seconds(system: System, replicas: int, *, cluster: bool = False) -> float:
+def sweep_seconds(system: System, replicas: int, *, cluster: bool = False, stiff_from: float = np.inf) -> float:
     """Estimated seconds of one core for a sweep of this many replicas."""
-    cycles = registry.cheapest(system.couplings, Work(replicas, cluster))[1]
+    cycles = registry.cheapest(system.couplings, Work(replicas, cluster, stiff_from=stiff_from))[1]
     return (cycles + _CYCLES_TO_VISIT_A_REPLICA * replicas) / _CYCLES_PER_SECOND
 
 
@@ -64,6 +64,7 @@ class Replicas:
 
     Every replica has its own random stream, and the memory layout depends only on the system and the number of
     replicas, so the bits do not depend on the threads. States are int8 ±1. `between` is called ten times a second.
+    `cluster` adds Swendsen-Wang updates to each sweep, and `stiff_from` joint flips of groups bound by such couplings.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Replicas:
         *,
         rule: str = "heat_bath",
         cluster: bool = False,
+        stiff_from: float = np.inf,
         swapping: bool = True,
         reference: np.ndarray | None = None,
         join: float = np.inf,
@@ -86,7 +88,9 @@ class Replicas:
         if isinstance(system, FullWeights):
             layout, cycles = layout_of_weights(system.weights, system.biases, betas.size)
         else:
-            kind, cycles = registry.cheapest(system.couplings, Work(betas.size, cluster, reference is not None))
+            kind, cycles = registry.cheapest(
+                system.couplings, Work(betas.size, cluster, reference is not None, stiff_from)
+            )
             layout = system.couplings.once(kind.build)
         self._layout, self.sweep_seconds = (
             layout,

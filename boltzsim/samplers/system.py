@@ -1,17 +1,18 @@
 """A model as the samplers see it: its free units as ±1 spins, with E = -Σ J s s - Σ h s scaled to terms of about 1."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from boltzsim.core.errors import InputError
+from boltzsim.core.threads import serial_blas
 from boltzsim.kernels.graphs.walks import aligned_spins, walk_from
 from boltzsim.kernels.sweeps.banded import LARGEST_WHOLE_FIELD
 from boltzsim.kernels.sweeps.layout import Couplings
-from boltzsim.models.conditional import Conditional, conditional
+from boltzsim.models.conditional import Conditional, completed, conditional
 
 # float32 keeps 7 digits, so beside a term this many times larger, another is rounded by over half a percent.
 _SWAMPING_RATIO = 1e5
@@ -28,6 +29,7 @@ class System:
             ((graph.data / self.scale).astype(np.float32), graph.indices, graph.indptr), graph.shape
         )
         self.fields = given.fields / self.scale
+        self.completed = partial(completed, self.held)
         self.couplings = Couplings(self.graph, self.fields, self.whole)
 
     @staticmethod
@@ -54,6 +56,31 @@ class System:
         return spins if len(self.free) == self.n_units else spins[..., self.free]
 
     @cached_property
+    def _matrix(self) -> Any:
+        return self.graph.toarray() if 8 * self.graph.nnz > len(self.free) ** 2 else self.graph
+
+    def _from_neighbours(self, spins: np.ndarray) -> np.ndarray:
+        with serial_blas:
+            return (self._matrix @ spins.T.astype(np.float32)).T
+
+    def energies(self, spins: np.ndarray) -> np.ndarray:
+        return -np.sum(spins * (self._from_neighbours(spins) / 2 + self.fields), axis=1)
+
+    def conditional_means(self, spins: np.ndarray, beta: float) -> np.ndarray:
+        """The units' means over these states, each taken given its neighbours, which has less noise than counting."""
+        return np.tanh(beta * (self._from_neighbours(spins) + self.fields)).mean(axis=0)
+
+    @cached_property
+    def strengths(self) -> np.ndarray:
+        """Σ_j |J_ij| for each unit."""
+        return abs(self.graph).sum(axis=1)
+
+    @cached_property
+    def aligned_spins(self) -> np.ndarray:
+        """A state that satisfies the bonds of a spanning tree."""
+        return aligned_spins(self.graph, walk_from(self.graph, 0)[0])
+
+    @cached_property
     def squares(self) -> tuple[float, float]:
         """The sums of the squared couplings, each once, and of the squared fields."""
         return float(np.square(self.graph.data).sum(dtype=np.float64)) / 2, float(np.square(self.fields).sum())
@@ -72,7 +99,7 @@ class System:
     @cached_property
     def frustration(self) -> float:
         """The share of the couplings, by size, that are unsatisfied when a spanning tree's are all satisfied."""
-        signs = aligned_spins(self.graph, walk_from(self.graph, 0)[0])
+        signs = self.aligned_spins
         sizes = abs(self.graph.data).sum(dtype=np.float64)
         return float(1 - np.sum(signs * (self.graph @ signs), dtype=np.float64) / sizes) / 2
 

@@ -1,4 +1,8 @@
-"""The hunt for modes, and the floor that mean-field theory puts under ln Z."""
+"""The search for modes: minima of the mean-field free energy, reached by descent from many kinds of start.
+
+Independent spins with means m give a rigorous bound, ln Z >= S(m) - β E(m) (Gibbs and Bogoliubov), which ranks the
+modes. The starts are random states, ordered ones, the user's, and the ends of simulated annealing.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,145 +10,172 @@ from functools import partial
 
 import numpy as np
 
-from boltzsim.core.clock import Deadline
-from boltzsim.core.threads import Workers
+from boltzsim.estimates.problem import SamplingProblem
 from boltzsim.kernels.sweeps.collapsed_gibbs import anneal_collapsed
 from boltzsim.kernels.sweeps.mean_field import descend
 from boltzsim.samplers.replicas import independent_spins
-from boltzsim.samplers.system import System
 
-# About this many CPU cycles go into random starts, and as many into the user's.
-_CYCLES = 1e9
 _BATCH = 16
-_MOST_KEPT = 64
-_REHEATINGS = 6
-
+# About this many CPU cycles go into random starts at each level, and as many into the user's.
+_CYCLES = 1e9
+_MOST_KEPT = 512
+# A mode is kept within this many nats of the best bound, and as many more for each unit, since bounds are loose.
+_SLACK, _SLACK_PER_UNIT = 25, 0.03
 # A hub is coupled this many times as strongly as the median unit.
 _HUB_STRENGTH = 2
+# kT over the typical local field, from where a glass is liquid to where it has frozen.
+_ANNEALING_RANGE = 0.8, 0.35
 
 # Mean-field states, with their mean energies and their entropies.
 _Found = tuple[np.ndarray, np.ndarray, np.ndarray]
+_Jobs = Iterator[Callable[[], _Found]]
 
 
 @dataclass(frozen=True)
 class Modes:
-    """Distinct minima of the mean-field free energy at the coldest temperature, the heaviest first."""
+    """Distinct modes, with the best bound first. A symmetric model's mirror images are left out."""
 
     means: np.ndarray  # float32 (mode, free unit)
-    times_found: np.ndarray
-    n_dropped: int  # more that may matter, past those that are kept
-    floor: np.ndarray  # a rigorous lower bound on ln Z at each temperature
+    energies: np.ndarray
+    entropies: np.ndarray
+    hits: np.ndarray  # how many random starts led there; infinite for a start that was not left to chance
+    annealed: np.ndarray  # the energies at which simulated annealing ended
+    log_z_guess: float  # the best bound
+
+    def bounds(self, betas: np.ndarray) -> np.ndarray:
+        return (self.entropies - betas[:, None] * self.energies).max(axis=1)
 
 
-class _Descent:
-    """Ways down from up to _BATCH starts. Each ends in mean-field descent at the temperature in question."""
+def annealing_seconds(level: int) -> float:
+    """The estimated time of one core that simulated annealing gets at this level of the search."""
+    return min(0.003 * 4**level, 0.77 * 1.4 ** (level - 4))
 
-    def __init__(self, system: System, deadline: Deadline) -> None:
-        self._system, self._deadline = system, deadline
-        cycles = 25 * len(system.free) + 1.5 * system.graph.nnz + 1000
-        self.sweeps = int(np.clip(_CYCLES / 4 / cycles, 6, 100))
-        self.batches = int(np.clip(_CYCLES / (self.sweeps * cycles), 4, 8))
-        self.strengths = abs(system.graph).sum(axis=1)
-        self.by_colour = np.argsort(system.couplings.colours, kind="stable")
-        self.by_strength = np.argsort(self.strengths, kind="stable")
 
-    def plainly(self, starts: np.ndarray, order: np.ndarray, beta: float) -> _Found:
+class ModeSearch:
+    """At one temperature. `share` is its part of the effort, where there are searches at others too."""
+
+    def __init__(self, problem: SamplingProblem, beta: float, share: float) -> None:
+        self._problem, self._system, self._beta, self._share = problem, problem.system, beta, share
+        cycles = 25 * problem.n_free + 1.5 * problem.system.graph.nnz + 1000
+        self._sweeps = int(np.clip(_CYCLES / 4 / cycles, 6, 100))
+        self._batches = max(2, round(share * np.clip(_CYCLES / (self._sweeps * cycles), 4, 8)))
+        self._by_colour = np.argsort(self._system.couplings.colours, kind="stable")
+        self._by_strength = np.argsort(self._system.strengths, kind="stable")
+
+    def deepened(self, known: Modes | None, level: int, hints: np.ndarray, rng: np.random.Generator) -> Modes:
+        """Those `known`, and what one more level finds. The first also starts from `hints` and the user's states."""
+        run = partial(self._problem.workers.map, lambda job: job())
+        ends, energies = self._annealed(level, rng)
+        lowest = ends[np.argsort(energies, kind="stable")[: max(_BATCH, len(ends) // 8)]]
+        parts = [(found, 1.0) for found in run([*self._random_starts(rng), *self._from(lowest)])]
+        if known is None:
+            starts, most = self._problem.starts, 8 * _BATCH * self._batches
+            # A sample of many starts, such as rows of data, may leave modes out as random starts do.
+            given = starts if len(starts) <= most else starts[rng.choice(len(starts), most, replace=False)]
+            parts += [(found, np.inf if len(given) == len(starts) else 1.0) for found in run(self._from(given))]
+            parts += [(found, np.inf) for found in run([*self._ordered_starts(), *self._from(hints)])]
+        else:
+            parts, energies = [(_of(known), known.hits), *parts], np.concatenate([known.annealed, energies])  # type: ignore[list-item]
+        modes = self._distinct(parts, energies)
+        nearby = [(found, 1.0) for found in run(self._neighbours(modes, level, rng))]
+        return self._distinct([(_of(modes), modes.hits), *nearby], energies)
+
+    def _descend(self, starts: np.ndarray, order: np.ndarray) -> _Found:
         from scipy.special import entr
 
-        self._deadline.check()
-        means, energies = descend(self._system.couplings, starts, order, beta, self.sweeps)
+        self._problem.deadline.check()
+        means, energies = descend(self._system.couplings, starts, order, self._beta, self._sweeps)
         return means, energies, (entr((1 + means) / 2) + entr((1 - means) / 2)).sum(axis=1, dtype=np.float64)
 
-    def by_quench(self, starts: np.ndarray, order: np.ndarray, beta: float) -> _Found:
+    def _quench(self, starts: np.ndarray, order: np.ndarray) -> _Found:
         """Through zero temperature, where no broad mode can outweigh a deep one."""
-        return self.plainly(descend(self._system.couplings, starts, order, np.inf, self.sweeps // 2)[0], order, beta)
+        return self._descend(descend(self._system.couplings, starts, order, np.inf, self._sweeps // 2)[0], order)
 
-    def without_fields(self, starts: np.ndarray, order: np.ndarray, beta: float) -> _Found:
+    def _without_fields(self, starts: np.ndarray, order: np.ndarray) -> _Found:
         """From the states that the couplings alone favour, and their mirror images."""
-        favoured = descend(self._system.couplings, starts[::2], order, np.inf, self.sweeps // 2, fields=False)[0]
-        return self.plainly(np.concatenate([favoured, -favoured]), order, beta)
+        favoured = descend(self._system.couplings, starts[::2], order, np.inf, self._sweeps // 2, fields=False)[0]
+        return self._descend(np.concatenate([favoured, -favoured]), order)
 
-    def by_leaders(self, starts: np.ndarray, colour: int, rng: np.random.Generator, beta: float) -> _Found:
+    def _collapsed(self, starts: np.ndarray, colour: int, rng: np.random.Generator) -> _Found:
         """By annealing with the units of one colour summed out."""
-        summed = self._system.couplings.colours == colour
-        powers = np.geomspace(0.1 * min(1, self._system.typical_beta / min(beta, 1e11)), 2, max(3, self.sweeps // 2))
+        summed, beta = self._system.couplings.colours == colour, self._beta
+        powers = np.geomspace(0.1 * min(1, self._system.typical_beta / beta), 2, max(3, self._sweeps // 2))
         ends = anneal_collapsed(self._system.couplings, starts, summed, beta, powers, rng)
-        return self.plainly(ends, np.argsort(~summed, kind="stable"), beta)
+        return self._descend(ends, np.argsort(~summed, kind="stable"))
+
+    @property
+    def _orders(self) -> list[np.ndarray]:
+        """Units that are updated first adapt to the others: either layer, and the weakly or the strongly coupled."""
+        return [self._by_strength, self._by_colour, self._by_colour[::-1], self._by_strength[::-1]]
+
+    def _random_starts(self, rng: np.random.Generator) -> _Jobs:
+        ways = self._quench, self._descend, self._quench, self._without_fields, self._descend
+        for batch in range(self._batches):
+            first, second = independent_spins(rng, 2 * _BATCH, self._problem.n_free, None).reshape(2, _BATCH, -1)
+            yield partial(self._collapsed, first, batch % 2, rng.spawn(1)[0])
+            yield partial(ways[batch % len(ways)], second, self._orders[batch % 4])
+
+    def _ordered_starts(self) -> _Jobs:
+        """All up, a state that suits a spanning tree's bonds, their mirror images, and no order at all.
+
+        Random starts seldom reach a large model's wells: they end in domains.
+        """
+        ordered = np.array([np.ones(self._problem.n_free), self._system.aligned_spins])
+        for way, order in zip((self._quench, self._descend) * 2, self._orders, strict=True):
+            yield partial(way, np.vstack([ordered, -ordered, 0 * ordered[0]]), order)
+
+    def _from(self, starts: np.ndarray) -> _Jobs:
+        for first in range(0, len(starts), _BATCH):
+            unknown_first = np.argsort(starts[first] != 0, kind="stable")
+            yield partial(self._descend, starts[first : first + _BATCH], unknown_first)
+
+    def _neighbours(self, modes: Modes, level: int, rng: np.random.Generator) -> _Jobs:
+        """Mirror images of known modes, and those modes with one hub reversed, since it may guard a mode of its own."""
+        strengths = self._system.strengths
+        if not self._system.symmetric:
+            yield from self._from(-modes.means[:_BATCH])
+        hubs = np.flatnonzero(strengths > _HUB_STRENGTH * np.median(strengths))
+        hubs = hubs[np.argsort(-strengths[hubs], kind="stable")[: _BATCH * self._batches // 2]]
+        others = rng.permutation(len(modes.means))[: min(2 * 4**level, 2048) * _BATCH // (len(hubs) + _BATCH)]
+        parents = np.unique([0, modes.entropies.argmax(), *others]).repeat(len(hubs))
+        for first in range(0, len(parents), _BATCH):
+            starts = modes.means[parents[first : first + _BATCH]]
+            turned = np.arange(len(starts)), hubs[(first + np.arange(len(starts))) % len(hubs)]
+            starts[turned] = np.where(starts[turned] > 0, -1, 1)
+            yield partial(self._descend, starts, self._by_strength)
+
+    def _annealed(self, level: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The states and energies at which Metropolis chains end, after cooling through the freezing of a glass."""
+        problem = self._problem
+        in_all = self._share * annealing_seconds(level) / problem.sweep_seconds(2 * _BATCH, local=True)
+        sweeps = int(np.clip(in_all, 16, 200 if level == 0 else 1500))
+        chains = 2 * _BATCH * int(np.clip(in_all / sweeps, 1, 4**level))
+        betas = self._system.typical_beta / np.append(np.geomspace(*_ANNEALING_RANGE, sweeps), [1e-6] * 6)
+        replicas = problem.replicas(np.zeros((chains, 1)), rng, local=True, rule="metropolis")
+        replicas.draw_from_reference(rng)
+        replicas.anneal(betas, 0 * betas, between=problem.deadline.check)
+        return self._system.free_part(replicas.states()[0]), replicas.energies()[:, 0]
+
+    def _distinct(self, parts: list[tuple[_Found, float]], annealed: np.ndarray) -> Modes:
+        means, energies, entropies = (
+            np.concatenate(column) for column in zip(*(found for found, _ in parts), strict=True)
+        )
+        hits = np.concatenate([np.broadcast_to(each, len(found[0])) for found, each in parts])
+        bounds = entropies - self._beta * energies
+        ranked = np.argsort(-bounds, kind="stable")
+        members: dict[bytes, list[int]] = {}
+        for index in ranked[bounds[ranked] >= bounds.max() - _SLACK - _SLACK_PER_UNIT * self._problem.n_free]:
+            members.setdefault(mode_key(means[index], self._system.symmetric), []).append(index)
+        groups = list(members.values())[:_MOST_KEPT]
+        kept, counts = [group[0] for group in groups], np.array([hits[group].sum() for group in groups])
+        return Modes(means[kept], energies[kept], entropies[kept], counts, annealed, float(bounds.max()))
 
 
-def _first_descents(
-    system: System, descent: _Descent, starts: np.ndarray, rng: np.random.Generator
-) -> Iterator[Callable[[float], _Found]]:
-    """The order of the updates decides which units lead and which follow, so the batches differ in it: either layer of
-    a bipartite model first, and the weakly or the strongly coupled units first."""
-    n_units = len(system.free)
-    orders = [descent.by_strength, descent.by_colour, descent.by_colour[::-1].copy(), descent.by_strength[::-1].copy()]
-    ways = descent.by_quench, descent.plainly, descent.by_quench, descent.without_fields, descent.plainly
-    for batch in range(descent.batches):
-        spins = independent_spins(rng, _BATCH, n_units, None)
-        words = rng.spawn(1)[0]
-        yield partial(descent.by_leaders, independent_spins(rng, _BATCH, n_units, None), batch % 2, words)
-        if batch < len(orders):
-            spins[0], spins[1] = 1, -1
-        yield partial(ways[batch % len(ways)], spins, orders[batch % len(orders)])
-    if len(starts) > (most := 8 * _BATCH * descent.batches):
-        starts = starts[rng.choice(len(starts), most, replace=False)]
-    for first in range(0, len(starts), _BATCH):
-        unknown_first = np.argsort(starts[first] != 0, kind="stable")
-        yield partial(descent.plainly, starts[first : first + _BATCH], unknown_first)
+def _of(modes: Modes) -> _Found:
+    return modes.means, modes.energies, modes.entropies
 
 
-def _descents_from_hubs(descent: _Descent, found: _Found, beta: float) -> Iterator[Callable[[float], _Found]]:
-    """A strongly coupled unit may guard a mode of its own. Each is reversed in the heaviest mode and in the widest."""
-    means, energies, entropies = found
-    strengths = descent.strengths
-    hubs = np.argsort(-strengths, kind="stable")[: _BATCH * descent.batches // 2]
-    hubs = hubs[strengths[hubs] > _HUB_STRENGTH * np.median(strengths)]
-    for index in sorted({np.argmax(entropies - beta * energies), np.argmax(entropies)}):
-        for first in range(0, len(hubs), _BATCH):
-            some = hubs[first : first + _BATCH]
-            starts = np.tile(means[index], (len(some), 1))
-            starts[np.arange(len(some)), some] = np.where(means[index, some] > 0, -1, 1)
-            yield partial(descent.plainly, starts, descent.by_strength)
-
-
-def _joined(parts: list[_Found]) -> _Found:
-    means, energies, entropies = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return means, energies, entropies
-
-
-def hunt(
-    system: System,
-    stops: np.ndarray,
-    starts: np.ndarray,
-    rng: np.random.Generator,
-    workers: Workers,
-    deadline: Deadline,
-) -> Modes:
-    """Descend from random states, from all up and all down, and from `starts` (0 where a spin is not given)."""
-    descent, n_units = _Descent(system, deadline), len(system.free)
-    found = _joined(workers.map(lambda job: job(stops[-1]), _first_descents(system, descent, starts, rng)))
-    more = workers.map(lambda job: job(stops[-1]), _descents_from_hubs(descent, found, stops[-1]))
-    means, energies, entropies = _joined([found, *more])
-    bounds = entropies - stops[:, None] * energies
-    floor = bounds.max(axis=1)
-    heaviest = np.argsort(-bounds[-1], kind="stable")
-    # A mode's bound may fall short of its weight, but hardly by this much more than the best mode's does.
-    heaviest = heaviest[(bounds > floor[:, None] - 15 - 0.02 * n_units).any(axis=0)[heaviest]]
-    members: dict[bytes, list[int]] = {}
-    for index in heaviest:
-        shape = np.rint(means[index]).astype(np.int8)
-        # A symmetric model's modes come in pairs, whichever of the two was found.
-        if system.symmetric and shape.any():
-            shape *= shape[np.flatnonzero(shape)[0]]
-        members.setdefault(shape.tobytes(), []).append(index)
-    kept = list(members.values())[: _MOST_KEPT // (1 + system.symmetric)]
-    distinct, times_found = means[[same[0] for same in kept]], np.array([len(same) for same in kept])
-
-    warm = distinct[:_BATCH]
-    for beta in np.geomspace(stops[-1], stops[0], min(len(stops), _REHEATINGS + 1))[1:]:
-        warm, energies, entropies = descent.plainly(warm, descent.by_colour, beta)
-        floor = np.maximum(floor, (entropies - stops[:, None] * energies).max(axis=1))
-    if system.symmetric:
-        distinct, times_found = np.stack([distinct, -distinct], axis=1).reshape(-1, n_units), times_found.repeat(2)
-    return Modes(distinct, times_found, len(members) - len(kept), floor)
+def mode_key(means: np.ndarray, symmetric: bool) -> bytes:
+    """Modes are the same if each unit's mean rounds to the same of -1, 0 and 1."""
+    shape = np.rint(means).astype(np.int8)
+    return (shape * shape[np.argmax(shape != 0)] if symmetric else shape).tobytes()

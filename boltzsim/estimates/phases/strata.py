@@ -1,227 +1,231 @@
-"""Finds out whether a method's chains missed modes that matter, and adds their weight.
+"""Which phases are strata of the estimate: weighed and measured by their own chains, and left out of the method's.
 
-Annealing backwards from each mode shows whether forward runs would reach it. A mode that they would not is weighed by
-annealing from independent units centred on it, counting only the chains that end in its cell: the states that lie
-about as close to it as its own chains do. Cells do not overlap, so their weights and the rest add up to Z.
+Z = Z_rest + Σ Z_k, and a mean is the average of the parts' means under those weights (stratified sampling). A cell is
+left to the method if its chains visit it often and find it no lighter than its own run does. It becomes a stratum if
+
+- they miss it: its own run finds more weight there;
+- they visit it too seldom to be checked, and it could matter;
+- it lies far out in some quantity that is measured. A phase of weight w at a distance Δ adds w Δ² to a variance;
+- the method fails its checks, or cannot weigh phases, so that only the strata can give an answer.
+
+The weight of phases that no search has found is judged from those found only once (Good 1953; Chao 1984).
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from boltzsim.core.threads import serial_blas
-from boltzsim.estimates.jackknife import GROUPS, Estimate, standard_error
+from boltzsim.estimates import checks
+from boltzsim.estimates.jackknife import log_sum, share_of, standard_error
+from boltzsim.estimates.phases.catalogue import Catalogue, Phase
+from boltzsim.estimates.phases.cells import OUTSIDE, Cells, Weighing
 from boltzsim.estimates.population import Population
-from boltzsim.estimates.problem import Question
-from boltzsim.samplers.ais import reference_log_z
-from boltzsim.samplers.replicas import Replicas, reference_weights
-from boltzsim.samplers.spacing import Spacing
 
-# A backward run estimates Z times the mode's weight over the chance that a forward run ends there.
-_SUSPECT_EXCESS = 2.0
-_FEWEST_CHAINS, _FEWEST_STEPS = 2 * GROUPS, 32
-_TRUSTED_SHARE = 0.2
-_LIGHT = 0.01
-
-# No chain walks from a missed mode to the lighter ones beside it, so this share of its weight counts as error.
-_UNVISITED_NEIGHBOURS = 0.005
-
-_UNDERWEIGHTED = "the chains visit a mode less often than its weight demands"
-_UNSETTLED = "a mode that the chains miss could not be weighed"
-_TOO_MANY = "the chains miss more modes than could be found and weighed"
-
-
-class Effort(NamedTuple):
-    """How the method under scrutiny anneals, or would."""
-
-    betas: np.ndarray
-    chains: int
-    reference: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class _Suspect:
-    """A mode, and the latest annealing run from it."""
-
-    reference: np.ndarray
-    steps: int
-    population: Population
-    edge: np.ndarray  # the least closeness within its cell, at each temperature
+# Phases are weighed in batches, in the catalogue's order, until a batch holds no stratum.
+_BATCH = 12
+_FEWEST_VISITS = 10
+# A phase is far out from this squared distance, in variances, on: no normal tail puts weight there.
+_FAR_OUT = 16
+# A cell matters from this share of the error of ln Z on, or if far out, from this share of a variance.
+_SHARE_OF_ERROR, _SHARE_OF_VARIANCE = 0.25, 1e-3
+# Weights under this are left out of everything.
+_NEGLIGIBLE = 1e-7
+_MOST_FEATURES = 64
 
 
 @dataclass
-class Repair:
-    """What to change in a method's estimate, at each temperature."""
+class Split:
+    """The strata of one band. Arrays are (cell, temperature) or (temperature,); shares are of the whole Z."""
 
-    added: Population | None
-    failures: list[tuple[np.ndarray, str]]
-    doubt: np.ndarray | float = 0.0
+    cells: Cells
+    parts: list[Population]  # each cell's own chains
+    is_stratum: np.ndarray
+    leverage: np.ndarray  # 1, or the squared distance of a cell that is further out
+    rest_leverage: np.ndarray
+    log_z: np.ndarray  # a first estimate of the whole
+    unweighed: np.ndarray  # the plausible shares of cells that should be strata, but whose runs fail their checks
+    unfound: np.ndarray  # the share of phases that are still to be found
+    stiff: np.ndarray  # the units on which chains can be stuck in either value, in phases that have any weight
+    needs: np.ndarray = field(init=False)  # what each cell adds to the relative errors
 
-
-class Cover:
-    def __init__(self, question: Question) -> None:
-        self._question = question
-        self._suspects: dict[int, _Suspect] = {}  # by the mode's rank
-        self._replaced: dict[int, np.ndarray] = {}  # for those in use, at which temperatures
-        self._screened: Effort | None = None
-
-    def repair(
-        self, population: Population, error: np.ndarray, effort: Effort, rng: np.random.Generator, *, can_drop: bool
-    ) -> Repair:
-        """Choose the cells to weigh apart. With `can_drop` the method must then keep only its states `outside` them;
-        without, only cells that it never visited are added."""
-        log_z, error = population.log_z()[0], np.minimum(error, 0.1)
-        self._screen(log_z, effort, rng)
-        if not self._suspects:
-            return Repair(None, [])
-        self._refine(log_z, effort, rng)
-
-        ranks = sorted(self._suspects)
-        parts = [self._within_cell(rank, self._suspects[rank].population) for rank in ranks]
-        replicates = np.stack([part.log_z() for part in parts], axis=1)
-        log_total = np.logaddexp(log_z, np.logaddexp.reduce(replicates[0]))
-        weighed, weighed_error = np.exp(replicates[0] - log_total), np.minimum(standard_error(replicates), 0.2)
-        weights = np.exp(population.log_weight - log_total[:, None])
-        cells = self._cells(population)
-        by_group = np.stack([(weights * (cells == rank)).reshape(len(log_z), -1, GROUPS).sum(axis=1) for rank in ranks])
-        seen, seen_error = by_group.sum(axis=2), np.sqrt(GROUPS * by_group.var(axis=2, ddof=1))
-        trusted = np.array([part.effective_share() for part in parts]) > _TRUSTED_SHARE
-
-        slack = 4 * np.sqrt(seen_error**2 + (weighed * weighed_error) ** 2 + (seen * error) ** 2)
-        missed = (weighed - seen > 0.1 * error) & ((seen == 0) | (weighed - seen > slack))
-        repair = Repair(None, [])
-        if can_drop:
-            # A cell that only a few chains entered, each with a great weight, is better known from its own run.
-            visits = np.array([(cells == rank).mean(axis=1) for rank in ranks])
-            rare = (seen_error > 0.4 * seen) & (weighed > seen / 50) | (seen > 3 * visits) & (seen - weighed < slack)
-            replaced = missed | (trusted & rare & (seen > error))
-            # Beside a missed mode, so are light ones, whose chains would keep the other weights uneven for ever.
-            replaced |= trusted & (np.maximum(weighed, seen) < _LIGHT) & missed.any(axis=0)
-        else:
-            # A light cell may have been visited between the states that were kept, and must not count twice.
-            clearly = weighed * weights.shape[1] > 8
-            replaced = missed & clearly & (seen == 0)
-            repair.doubt = np.sqrt(np.sum(np.square(weighed * (missed & ~clearly)), axis=0))
-            repair.failures.append(((missed & clearly & ~replaced).any(axis=0), _UNDERWEIGHTED))
-        repair.failures.append(((replaced & ~trusted & (weighed > 0.5 * error)).any(axis=0), _UNSETTLED))
-        repair.failures.append((self._unmet(ranks, weighed * replaced) > error, _TOO_MANY))
-
-        self._replaced = {rank: where for rank, where in zip(ranks, replaced, strict=True) if where.any()}
-        if self._replaced:
-            used = [part.only(where[:, None]) for part, where in zip(parts, replaced, strict=True) if where.any()]
-            repair.added = Population.joined(used)
-            repair.doubt = np.hypot(repair.doubt, _UNVISITED_NEIGHBOURS * (weighed * replaced).sum(axis=0))
-        return repair
-
-    def _unmet(self, ranks: list[int], added: np.ndarray) -> np.ndarray:
-        """The weight of missed modes that the hunt did not keep, judged from those it met only once, or kept last."""
-        modes = self._question.modes
-        lonely = added[modes.times_found[ranks] == 1]
-        unmet = lonely.sum(axis=0) * (np.count_nonzero(lonely, axis=0) > 4)
-        return unmet + modes.n_dropped * added[-1] * (ranks[-1] == len(modes.means) - 1)
-
-    def apply(self, repair: Repair, estimate: Estimate, work: float, rng: np.random.Generator) -> None:
-        if repair.added is not None:
-            means = self._question.measure(repair.added, work, rng)[0] if estimate.means else {}
-            estimate.include(repair.added.log_z(), means)
-        estimate.doubt = np.hypot(estimate.doubt, repair.doubt)
-        for where, problem in repair.failures:
-            estimate.fail(where, problem)
-
-    def outside(self, population: Population) -> Population:
-        """The population without its states in the cells that are weighed apart."""
-        if not self._replaced:
-            return population
-        cells = self._cells(population)
-        return population.only(~np.any([(cells == rank) & where[:, None] for rank, where in self._replaced.items()], 0))
-
-    def added_parts(self) -> dict[int, Population]:
-        """The cells that are weighed apart, by the rank of their mode."""
-        return {rank: self._within_cell(rank, self._suspects[rank].population) for rank in self._replaced}
-
-    def fresh_part(self, rank: int, chains: int, rng: np.random.Generator) -> Population:
-        """New weighted states of one cell."""
-        suspect = self._suspects[rank]
-        return self._within_cell(rank, self._weigh(suspect.reference, suspect.steps, chains, rng).population)
-
-    def _screen(self, log_z: np.ndarray, effort: Effort, rng: np.random.Generator) -> None:
-        """Anneal backwards from every mode, unless that was done for much the same effort."""
-        question, system, last = self._question, self._question.system, self._screened
-        if last and last.reference is effort.reference and len(effort.betas) < 8 * len(last.betas):
-            return
-        self._screened, means, steps = effort, question.modes.means, len(effort.betas) - 1
-        chains = Replicas(
-            system,
-            np.zeros((len(means), 1)),
-            rng,
-            question.workers,
-            cluster=question.cluster,
-            reference=effort.reference,
+    def counts(self, temperature: int, spins: np.ndarray, leader: int) -> np.ndarray:
+        """Which rows lie in a stratum's cell, or for OUTSIDE in none."""
+        cells = self.cells.of(temperature, spins)
+        return (
+            cells == leader
+            if leader != OUTSIDE
+            else ~np.isin(cells, self.cells.leaders[self.is_stratum[:, temperature]])
         )
-        chains.set_states(np.where(rng.uniform(-1, 1, means.shape) < means, 1, -1))
-        betas, marks = effort.betas[::-1], np.append(steps - np.searchsorted(effort.betas, question.stops), steps)
-        trace = chains.anneal(betas, reference_weights(betas, question.stops[0]), marks, question.deadline.check)
-        backward = reference_log_z(system, effort.reference) + trace[:-1] - trace[-1]
-        suspect = (backward - log_z[:, None] > _SUSPECT_EXCESS).any(axis=0)
-        if system.symmetric:
-            suspect = suspect.reshape(-1, 2).any(axis=1).repeat(2)
-        self._suspects = {
-            rank: kept for rank, kept in self._suspects.items() if suspect[rank] or rank in self._replaced
-        }
-        for rank in set(np.flatnonzero(suspect).tolist()) - set(self._suspects):
-            reference = np.arctanh(np.clip(means[rank], -0.99999, 0.99999)).astype(np.float64)
-            self._suspects[rank] = self._weigh(reference, _FEWEST_STEPS + 2 * len(log_z), _FEWEST_CHAINS, rng)
 
-    def _refine(self, log_z: np.ndarray, effort: Effort, rng: np.random.Generator) -> None:
-        """Share half as much work as the method's own among the modes that are in use, or too vague to be dismissed."""
-        shares = {}
-        log_total = np.logaddexp.reduce([log_z, *(kept.population.log_z()[0] for kept in self._suspects.values())])
-        for rank, suspect in self._suspects.items():
-            share = np.exp(np.minimum(suspect.population.plausible_log_z() - log_total, 0))
-            vague = suspect.population.effective_share() < _TRUSTED_SHARE
-            if (wanted := float(np.max(share * (vague | self._replaced.get(rank, False))))) > 1e-3:
-                shares[rank] = wanted
-        # A mode that is both withholds the answer until it is known better, so it comes first.
-        for rank in self._replaced.keys() & shares.keys():
-            if (self._replaced[rank] & (self._suspects[rank].population.effective_share() < _TRUSTED_SHARE)).any():
-                shares[rank] *= len(shares)
-        for rank, share in sorted(shares.items()):
-            suspect = self._suspects[rank]
-            work = len(effort.betas) * effort.chains / 2 * share / max(sum(shares.values()), 1)
+
+class Strata:
+    """One method's view of one band. It depends on that method's rounds alone, so that they can be repeated."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue, self.level, self._batches = catalogue, 0, 1
+        self._runs: dict[bytes, Weighing] = {}
+        self._phases: list[Phase] = []
+        self.split: Split | None = None
+
+    def weighing(self, leader: int) -> Weighing:
+        return self._runs[self._phases[leader].key]
+
+    def update(
+        self,
+        main: Population,
+        error: np.ndarray,
+        independent: np.ndarray,
+        speaks: np.ndarray,
+        weighs_phases: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        """Choose the strata, given the method's states, error and independent states. It `speaks` where it passes."""
+        while True:
+            phases = self._chosen(main)
+            self._phases = phases[: _BATCH * self._batches]
+            for phase in self._phases:
+                if phase.key not in self._runs:
+                    self._runs[phase.key] = Weighing.first(self.catalogue, phase, rng)
+            self.split = split = self._split(main, np.minimum(error, 0.1), independent, speaks, weighs_phases)
+            shares = share_of(np.array([part.plausible_log_z for part in split.parts]), split.log_z)
+            heavy = (split.is_stratum | (split.unweighed > 0)) & (shares * split.leverage > _SHARE_OF_VARIANCE)
+            is_open = len(phases) > len(self._phases) and heavy[split.cells.leaders >= len(self._phases) - _BATCH].any(
+                axis=0
+            )
+            if not np.any(is_open):
+                return
+            self._batches += 1
+            # Where the method fails anyway, as in a glass, the next batch can wait for the next round.
+            if not (is_open & speaks).any():
+                split.unfound += is_open * (shares * heavy)[split.cells.leaders >= len(self._phases) - _BATCH].sum(
+                    axis=0
+                )
+                return
+
+    def _chosen(self, main: Population) -> list[Phase]:
+        """The catalogue's order, but with every third place for a phase that is unlike the method's states."""
+        phases, system = self.catalogue.phases(self.level), self.catalogue.problem.system
+        if len(phases) <= _BATCH:
+            return phases
+        spins = np.array([phase.states[0] for phase in phases], np.float32)
+        seen = main.spins(-1, spins.shape[1])[:: max(1, len(main) // 64)].astype(np.float32)
+        order, nearest = [], np.full(len(phases), -np.inf)
+        for place in range(min(len(phases), _BATCH * self._batches)):
+            overlaps = np.einsum("ij,kj->ik", spins, seen)
+            nearest = np.maximum(nearest, (abs(overlaps) if system.symmetric else overlaps).max(axis=1))
+            order.append(int(nearest.argmin() if place % 3 == 2 else np.isfinite(nearest).argmax()))
+            seen, nearest[order[-1]] = spins[order[-1:]], np.inf
+        return [phases[k] for k in (*order, *np.flatnonzero(np.isfinite(nearest)))]
+
+    def _split(
+        self, main: Population, error: np.ndarray, independent: np.ndarray, speaks: np.ndarray, weighs_phases: bool
+    ) -> Split:
+        problem = self.catalogue.problem
+        cells = Cells([self._runs[phase.key] for phase in self._phases], problem.system.symmetric)
+        parts = [cells.inside(leader, self.weighing(leader).population) for leader in cells.leaders]
+        visited = cells.of_population(main)
+        seen_parts = [main.only(visited == leader) for leader in cells.leaders]
+        log_own, log_seen = (np.stack([part.log_z for part in each], axis=1) for each in (parts, seen_parts))
+        log_z = np.logaddexp(
+            main.only(visited == OUTSIDE).log_z[0], log_sum(np.maximum(log_own[0], log_seen[0]), axis=0)
+        )
+        own, seen, method_share = (share_of(logs, log_z) for logs in (log_own, log_seen, main.log_z[0]))
+        own_error, seen_error = standard_error(own), np.hypot(standard_error(seen), seen[0] * error)
+        own, seen = own[0], seen[0]
+        plausible = np.minimum(share_of(np.array([part.plausible_log_z for part in parts]), log_z), 1)
+        is_sound = np.array([checks.judge(part.evidence, len(log_z)) == "" for part in parts])
+        leverage = self._leverage(
+            [main, *parts, main.only(visited == OUTSIDE)], method_share, np.maximum(own - seen, 0)
+        )
+
+        visits = np.array([part.effective for part in seen_parts]) * np.minimum(independent / main.effective, 1)
+        is_rare = visits < _FEWEST_VISITS
+        matters = (plausible > _SHARE_OF_ERROR * error) & (plausible > _NEGLIGIBLE)
+        far_out = (leverage[:-1] > _FAR_OUT) & (plausible * leverage[:-1] > _SHARE_OF_VARIANCE)
+        # An estimate from annealing is seldom far too high, however uneven its weights.
+        missed = checks.exceeds(own - seen, np.minimum(own_error, own / 4), seen_error) & ~is_rare
+        wanted = missed | (is_rare & matters) | far_out
+        has_weight = np.maximum(plausible, seen) > _NEGLIGIBLE
+        stiff = self._stiff_units(cells.leaders[has_weight.any(axis=1)])
+        if not weighs_phases:
+            speaks = speaks & ~wanted.any(axis=0) & ((seen > 0).sum(axis=0) < 2) & (not stiff.any())
+        wanted |= ~speaks & has_weight
+        # The method's chains may reach corners of a cell that its own run does not.
+        is_fuller = checks.exceeds(seen - own, own_error, seen_error) & is_sound & (weighs_phases | speaks)
+        is_stratum = wanted & is_sound & ~is_fuller
+        unweighed = wanted * ~is_sound * np.maximum(plausible, seen * ~speaks)
+
+        hits = np.array([self._phases[leader].hits for leader in cells.leaders])[:, None]
+        hidden = is_stratum & (~speaks | (seen < own / 3)) & (cells.sizes[:, None] == 1) & matters
+        once, twice = (hidden & (hits == 1)), (hidden & (hits == 2))
+        unfound = (own * once).sum(axis=0) * np.maximum(1 / 3, (once.sum(axis=0) - 1) / (2 * twice.sum(axis=0) + 2))
+        split = Split(cells, parts, is_stratum, leverage[:-1], leverage[-1], log_z, unweighed, unfound, stiff)
+        floors = own / np.sqrt([10 * np.maximum(part.effective, 1) for part in parts])
+        split.needs = np.minimum(leverage[:-1] * (is_stratum * np.maximum(own_error, floors) + unweighed), 1)
+        return split
+
+    def _stiff_units(self, leaders: np.ndarray) -> np.ndarray:
+        """Those that are stiff within a phase, or lean opposite ways in two."""
+        means = np.array([self.weighing(leader).means for leader in leaders]).reshape(-1, self.catalogue.problem.n_free)
+        if self.catalogue.problem.system.symmetric:
+            means = means * np.where(np.sum(means * means[:1], axis=1) < 0, -1, 1)[:, None]
+        within = [self._phases[leader].stiff for leader in leaders]
+        return np.any([means.max(axis=0, initial=-1) - means.min(axis=0, initial=1) > 0.5, *within], axis=0)
+
+    def _leverage(self, populations: list[Population], method_share: np.ndarray, added: np.ndarray) -> np.ndarray:
+        """For all but the first population: the largest mean square of a measured quantity, from the overall mean and
+        in overall variances. `added` is the weight of each cell beyond what the first population has of it."""
+        if self.catalogue.problem.measurements is None:
+            return np.ones((len(populations) - 1, len(method_share)))
+        first, second = np.moveaxis([self._moments(population) for population in populations], 1, 0)
+        shares = np.vstack([method_share, added, 0 * method_share])[..., None]
+        shares = shares / np.maximum(shares.sum(axis=0), 1e-300)
+        squares = second + (first - (shares * first).sum(axis=0)) ** 2
+        is_there = np.array([population.counted > 0 for population in populations])
+        # Nothing is resolved below about a hundredth of a kT, or of a flip, squared.
+        return np.maximum(is_there * (squares / ((shares * squares).sum(axis=0) + 0.01)).max(axis=2), 1)[1:]
+
+    def _moments(self, population: Population) -> np.ndarray:
+        """The means and the variances, (2, temperature, quantity), of E / kT, of the spins that are up, and of the
+        observables."""
+        problem, found = self.catalogue.problem, []
+        system, measurements = problem.system, problem.measurements
+        assert measurements is not None
+        for k, beta in enumerate(problem.target_betas[self.catalogue.band]):
+            rows = np.argsort(-population.weights[k], kind="stable")[: max(population.counted[k], 1)]
+            rows = rows[:: max(1, len(rows) // 256)]
+            spins = system.completed(population[k : k + 1, rows].spins(0, problem.n_free))
+            total = spins[:, : system.n_visible].sum(axis=1, dtype=np.int32) / 2
+            columns = [beta * population.energy[k, rows], abs(total), total * (not system.symmetric)]
+            for observer in measurements.observers:
+                if observer.name not in measurements.across_chains:
+                    values = measurements.observed(observer, spins[None]).reshape(len(rows), -1)
+                    columns += list(values[:, :: -(-values.shape[1] // _MOST_FEATURES)].T)
+            weights = population.weights[k, rows] + 1e-300
+            mean = np.average(columns, axis=1, weights=weights)
+            found.append([mean, np.average((columns - mean[:, None]) ** 2, axis=1, weights=weights)])
+        return np.swapaxes(found, 0, 1)
+
+    def refine(self, wanted: np.ndarray, work: float, rng: np.random.Generator) -> None:
+        """Spend about `work` sweeps where they cut the errors most, at the temperatures `wanted` (Neyman 1934)."""
+        split = self.split
+        assert split is not None
+        needs, parts = (split.needs * wanted).max(axis=1), list(split.parts)
+        threshold = needs.max() / 10
+        while work > 0 and needs.max() > threshold:
+            costs = [self.weighing(leader).work for leader in split.cells.leaders]
+            index = int(np.argmax((needs > threshold) * needs**2 / costs))
+            leader, part, at = split.cells.leaders[index], parts[index], split.needs[index] * wanted > 0
+            old, variance = self.weighing(leader), part.log_variance[at].max()
             # Longer runs cure uneven weights; once they are even, more chains shrink the error.
-            even = suspect.population.effective_share().min() > 0.5
-            chains = GROUPS * int(np.clip(work / suspect.steps / GROUPS * even, 2, effort.chains // GROUPS))
-            if work > 1.3 * suspect.steps * suspect.population.log_weight.shape[1]:
-                self._suspects[rank] = self._weigh(suspect.reference, int(work / chains), chains, rng)
-
-    def _weigh(self, reference: np.ndarray, steps: int, chains: int, rng: np.random.Generator) -> _Suspect:
-        """Anneal from the mode's independent units straight to the coldest stop, then heat through the others."""
-        question, stops = self._question, self._question.stops
-        heating = Spacing.guess(question.system, stops[-1]).spread(stops, steps)
-        heating = heating[heating >= stops[0]][::-1]
-        betas = np.concatenate([np.linspace(0, stops[-1], steps, endpoint=False), heating])
-        marks = len(betas) - 1 - np.searchsorted(heating[::-1], stops)
-        population = question.anneal(betas, marks[::-1], marks, chains, rng, reference)[0]
-        suspect = _Suspect(reference, steps, population, np.empty(0))
-        own = _closeness(population, [suspect])[0]
-        return replace(suspect, edge=own.mean(axis=1) - 6 * own.std(axis=1) - 8)
-
-    def _cells(self, population: Population) -> np.ndarray:
-        """The cell of each state, (K, N): the rank of the closest mode whose edge it is within, or -1."""
-        suspects = list(self._suspects.values())
-        closeness = _closeness(population, suspects)
-        within = closeness > np.array([suspect.edge for suspect in suspects])[..., None]
-        closest = np.array(list(self._suspects))[np.where(within, closeness, -np.inf).argmax(axis=0)]
-        return np.where(within.any(axis=0), closest, -1)
-
-    def _within_cell(self, rank: int, population: Population) -> Population:
-        return population.only(self._cells(population) == rank)
-
-
-def _closeness(population: Population, suspects: list[_Suspect]) -> np.ndarray:
-    """Of shape (suspect, K, N): a softened log-probability of each state under each mode's independent units."""
-    pulls = np.clip([suspect.reference for suspect in suspects], -2, 2).astype(np.float32)
-    with serial_blas:
-        found = [pulls @ population.spins(k, pulls.shape[1]).T for k in range(len(population.packed))]
-    return np.stack(found, axis=1) - np.logaddexp(pulls, -pulls).sum(axis=1)[:, None, None]
+            if variance > 0.7:
+                new = old.lengthened(
+                    self.catalogue, np.isfinite(part.log_weight[-1]), float(np.clip(variance, 2, 4)), rng
+                )
+                work -= new.work
+            else:
+                new = old.widened(self.catalogue, rng)
+                work -= new.work - old.work
+            self._runs[self._phases[leader].key], parts[index] = new, split.cells.inside(leader, new.population)
+            plausible = np.minimum(share_of(parts[index].plausible_log_z, split.log_z), 1) * split.leverage[index]
+            needs[index] = min(needs[index] / (1.2 if variance > 0.7 else np.sqrt(1.5)), plausible[at].max())

@@ -46,6 +46,7 @@ class Work(NamedTuple):
     replicas: int
     cluster: bool = False
     has_reference: bool = False
+    stiff_from: float = np.inf
 
 
 @dataclass(frozen=True)
