@@ -1,178 +1,137 @@
-"""The sum over all states of a dense model.
+"""Z = Σ_s exp(-β E(s)) over all 2^n states, for any model.
 
-The spins form three groups: rows, columns and outer ones. Each term of the energy touches at most two of them, so
-E[o, i, j] = rows[o, i] + columns[o, j] + cross[i, j], and the sum of exp(-E / kT) is a matrix product.
+Each term of the energy touches at most two of the three groups of spins in `outer_sum`. With j for the state of the
+rest, E[o, i, j] = rows[o, i] + columns[o, j] + cross[i, j], so the sum of exp(-β E) over i and j is a matrix product.
+Averages, and sums so cold that the product underflows, go state by state.
 """
+
+from functools import cached_property, lru_cache
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from boltzsim.exact.blocks import BlockSum, Tally, draw_columns, own_energies, spin_rows
-from boltzsim.exact.solver import Problem, Request, power_of_two
-from boltzsim.kernels.exact.enumeration import MIN_ROWS, add_weights, row_minima
-from boltzsim.kernels.simd.doubles import UNDERFLOW, WIDTH
-from boltzsim.kernels.simd.vectors import aligned, aligned_zeros
+from boltzsim.exact.outer_sum import BATCH_BYTES, OuterSum, Tally, draw_columns, own_energies, spin_rows
+from boltzsim.exact.solver import FEW_SPINS, Problem, Request, power_of_two
+from boltzsim.kernels.exact.enumeration import CrossTerm
 
 # Factors are raised to exp(-_FLOOR), so products never underflow. A sum above exp(-_TRUSTED) cannot feel that.
 _FLOOR, _TRUSTED = 345.0, 290.0
-# States this far below the likeliest, in nats, add nothing to a block's sum.
-_NEGLIGIBLE = 55.0
-_SECONDS_PER_STATE = {"log_z": 0.3e-9, "sample": 0.3e-9, "ground": 0.15e-9, "moments": 1.2e-9}
-_SECONDS_BY_PRODUCT = 0.1e-9
+# States this many kT above the lowest add nothing to Z, and past the second their weights underflow.
+_NEGLIGIBLE, _UNDERFLOW = 55.0, 708.0
+_SECONDS_PER_STATE = {"log_z": 0.3e-9, "sample": 0.3e-9, "ground": 0.15e-9, "moments": 1.2e-9, "by product": 0.1e-9}
+_SECONDS_TO_START, _SECONDS_PER_SAMPLE = 3e-4, 5e-6
 
 
 def _factors(energies: np.ndarray, lowest: np.ndarray, beta: float) -> np.ndarray:
+    """The Boltzmann factors exp(-β (E - lowest))."""
     exponents = lowest - energies
     exponents *= beta
     return np.exp(np.maximum(exponents, -_FLOOR, out=exponents), out=exponents)
 
 
-class Enumeration(BlockSum):
+class Enumeration(OuterSum):
     name = "enumeration"
     _batch, _tally_batch, _sample_batch = 256, 64, 512
 
     def __init__(self, problem: Problem, request: Request) -> None:
         super().__init__(problem)
         n = len(problem)
-        self._n_rows = min(max((n + 2) // 3, 5), 8, n)
-        self._n_columns = min(max((n + 1) // 3, 3), 8, n - self._n_rows)
-        self._n_outer = n - self._n_rows - self._n_columns
-        self._cross_factors = (np.nan, np.empty(0))
-        self.size = f"2^{n} states"
-        per_state = _SECONDS_PER_STATE[request.task]
+        # A third of the spins in each group, as far as `cross` stays in the cache.
+        self._n_inner = inner = min(max((n + 2) // 3, 5), 8, n)
+        split = inner + min(max((n + 1) // 3, 3), 8, n - inner)
+        self._n_outer = n - split
+        self._units = np.concatenate([np.arange(inner), np.arange(split, n), np.arange(inner, split)])
+        self.size, self.memory, self.unrivalled = f"2^{n} states", BATCH_BYTES, n <= FEW_SPINS
+        # The product cannot underflow if the range of `cross` is small. That matters only where the sum takes a while.
+        cross_range = np.inf
         if request.task in ("log_z", "sample") and 24 < n < 64:
-            # Only the cross term can keep a block's best state from the three floors.
-            cross = problem.couplings[: self._n_rows, self._n_rows : n - self._n_outer]
-            if 2 * abs(cross).sum() < _TRUSTED / request.max_beta:
-                per_state = _SECONDS_BY_PRODUCT
-        seconds = 3e-4 + power_of_two(n) * per_state
-        self.memory = 2.0**26
+            cross_range = 2 * float(abs(problem.couplings[:inner, inner:split]).sum()) * request.max_beta
+        per_state = _SECONDS_PER_STATE["by product" if cross_range < _TRUSTED else request.task]
+        seconds = _SECONDS_TO_START + power_of_two(n) * per_state
         if request.task == "sample":
-            blocks = min(request.n_samples, power_of_two(self._n_outer) + request.n_samples / self._sample_batch)
-            seconds += blocks * 2 ** (n - self._n_outer) * _SECONDS_PER_STATE["moments"] + request.n_samples * 5e-6
-            self.memory += 32 * power_of_two(self._n_outer)
+            seconds += self._plan_samples(request) * 2**split * _SECONDS_PER_STATE["moments"]
+            seconds += request.n_samples * _SECONDS_PER_SAMPLE
         self.seconds = seconds * request.n_temperatures
 
+    @classmethod
+    def offer(cls, problem: Problem, request: Request, seconds_to_beat: float) -> Self:
+        return cls(problem, request)
+
     def _prepare(self) -> None:
-        couplings, fields = self.problem.couplings, self.problem.fields
-        self._couplings = couplings.toarray() if sp.issparse(couplings) else couplings
-        self._units = np.arange(len(fields))
-        split = self._n_rows + self._n_columns
-        self._groups = rows, columns, _ = slice(self._n_rows), slice(self._n_rows, split), slice(split, None)
-        # A tiny model lists its states several times over, to fill the kernels' vectors.
-        self._row_spins = spin_rows(np.arange(max(2**self._n_rows, MIN_ROWS)), self._n_rows)
-        self._column_spins = spin_rows(np.arange(max(2**self._n_columns, WIDTH)), self._n_columns)
-        self._row_energies = own_energies(self._row_spins, self._couplings[rows, rows], fields[rows])
-        self._column_energies = own_energies(self._column_spins, self._couplings[columns, columns], fields[columns])
-        self._cross = aligned(self._row_spins @ -self._couplings[rows, columns] @ self._column_spins.T)
-        self._cross_transposed = aligned(self._cross.T)
-        self._log_repeats = np.log(self._cross.size / 2**split)
+        couplings = self.problem.couplings
+        self._tabulate((couplings.toarray() if sp.issparse(couplings) else couplings)[self._units])
+        rest = self._groups[2]
+        self._rest_spins = spin_rows(self._inner_fields.shape[1])
+        self._rest_energies = own_energies(self._rest_spins, self._couplings[rest, rest], 0.0)
+        self._cross = cross = self._inner_fields @ -self._rest_spins.T
+        self._cross_floor = floor = cross.min()
+        self._cross_factors = lru_cache(1)(lambda beta: _factors(cross, floor, beta))
 
-    def _energies(self, outers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The outer spins, and the terms rows[o, i] and columns[o, j] of the energy."""
-        (rows, columns, outer), couplings = self._groups, self._couplings
-        spins = spin_rows(outers, self._n_outer)
-        own = own_energies(spins, couplings[outer, outer], self.problem.fields[outer])
-        row_terms = spins @ -couplings[outer, rows] @ self._row_spins.T
-        row_terms += self._row_energies
-        row_terms += own[:, None]
-        column_terms = spins @ -couplings[outer, columns] @ self._column_spins.T
-        column_terms += self._column_energies
-        return spins, row_terms, column_terms
+    @cached_property
+    def _kernel(self) -> CrossTerm:
+        return CrossTerm(self._cross)
 
-    def _row_minima(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        minima = np.empty_like(rows)
-        row_minima(columns, self._cross_transposed, minima)
-        return minima + rows
+    def _energies(self, outers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """rows[o, i] and columns[o, j]."""
+        rows, fields = super()._energies(outers)
+        columns = -fields @ self._rest_spins.T
+        columns += self._rest_energies
+        return rows, columns
 
-    def _row_weights(self, rows: np.ndarray, columns: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray]:
-        """State by state, at any temperature: each block's lowest energy, and its rows' weights relative to that."""
-        minima = self._row_minima(rows, columns)
+    def _minima(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self._kernel.minima(rows, columns)
+
+    def _weights(self, rows: np.ndarray, columns: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray]:
+        minima = self._minima(rows, columns)
         floors = minima.min(axis=1)
         wanted = beta * (minima - floors[:, None]) < _NEGLIGIBLE
-        weights, classes = np.zeros_like(rows), np.zeros(rows.shape[1], np.int64)
-        unused = np.zeros_like(columns[:, None]), aligned_zeros(self._cross.shape, float)
-        add_weights(rows, columns, self._cross, wanted, floors, beta, classes, weights, *unused)
-        return floors, weights
+        return -beta * floors, self._kernel.sums(wanted, rows, columns, floors, beta, np.zeros(rows.shape[1], int))[0]
 
-    def _log_weights(self, outers: np.ndarray, beta: float) -> np.ndarray:
-        _, rows, columns = self._energies(outers)
-        row_floors, column_floors, cross_floor = rows.min(axis=1), columns.min(axis=1), self._cross.min()
-        cached_beta, cross = self._cross_factors
-        if cached_beta != beta:
-            cross = _factors(self._cross, cross_floor, beta)
-            self._cross_factors = beta, cross
-        product = _factors(rows, row_floors[:, None], beta) @ cross
+    def _outer_log_weights(self, beta: float, outers: np.ndarray) -> np.ndarray:
+        rows, columns = self._energies(outers)
+        row_floors, column_floors = rows.min(axis=1), columns.min(axis=1)
+        product = _factors(rows, row_floors[:, None], beta) @ self._cross_factors(beta)
         logs = np.log(np.einsum("oj,oj->o", product, _factors(columns, column_floors[:, None], beta)))
-        # When cold and frustrated, no state comes near the three separate floors.
+        # When cold and frustrated, no state comes near the sum of the three terms' separate minima.
         lost = logs < -_TRUSTED
-        logs -= beta * (row_floors + column_floors + cross_floor)
+        logs -= beta * (row_floors + column_floors + self._cross_floor)
         if lost.any():
-            floors, weights = self._row_weights(rows[lost], columns[lost], beta)
-            logs[lost] = np.log(weights.sum(axis=1)) - beta * floors
-        return logs - self._log_repeats
+            logs[lost] = super()._outer_log_weights(beta, outers[lost])
+        return logs
 
-    def _tally(self, outers: np.ndarray, betas: np.ndarray, correlations: bool) -> list[Tally]:
-        outer_spins, rows, columns = self._energies(outers)
-        spins = self._row_spins, self._column_spins, outer_spins
-        row_up, column_up, outer_up = (
-            (table[:, self.problem.visible[group]] > 0).sum(axis=1)
-            for table, group in zip(spins, self._groups, strict=True)
-        )
-        column_classes = np.eye(column_up.max() + 1)[column_up]
-        up = outer_up[:, None, None] + np.arange(row_up.max() + 1)[:, None] + np.arange(column_up.max() + 1)
-        minima = self._row_minima(rows, columns)
-        lowest = minima.min()
-        tallies = []
+    def _tallies(self, betas: np.ndarray, correlations: bool, outers: np.ndarray) -> list[Tally]:
+        spins = self._inner_spins, spin_rows(self._n_outer, outers), self._rest_spins
+        visible, (rows, columns) = self.problem.visible[self._units], self._energies(outers)
+        inner_up, outer_up, rest_up = ((spins[k][:, visible[self._groups[k]]] > 0).sum(axis=1) for k in range(3))
+        rest_classes = np.eye(rest_up.max() + 1)[rest_up]
+        up = outer_up[:, None, None] + np.arange(inner_up.max() + 1)[:, None] + np.arange(rest_up.max() + 1)
+        minima, tallies = self._minima(rows, columns), []
+        floors = np.full(len(rows), lowest := minima.min())
         for beta in betas:
-            by_row, by_pair = np.zeros_like(rows), aligned_zeros(self._cross.shape, float)
-            by_class = aligned_zeros((*up.shape[:2], columns.shape[1]), float)
-            wanted, floors = beta * (minima - lowest) < UNDERFLOW, np.full(len(rows), lowest)
-            first, second = add_weights(
-                rows, columns, self._cross, wanted, floors, beta, row_up, by_row, by_class, by_pair
-            )
-            weight, by_column = by_row.sum(), by_class.sum(axis=1)
-            singles = by_row.sum(axis=0), by_column.sum(axis=0), by_row.sum(axis=1)
+            wanted = beta * (minima - lowest) < _UNDERFLOW
+            by_oi, by_class, by_ij, first, second = self._kernel.sums(wanted, rows, columns, floors, beta, inner_up)
+            weight, by_oj = by_oi.sum(), by_class.sum(axis=1)
+            singles = by_oi.sum(axis=0), by_oi.sum(axis=1), by_oj.sum(axis=0)
             sums = {
                 "unit_mean": np.concatenate([single @ table for single, table in zip(singles, spins, strict=True)]),
-                "count_up": np.bincount(
-                    up.ravel(), (by_class @ column_classes).ravel(), self.problem.visible.sum() + 1
-                ),
+                "count_up": np.bincount(up.ravel(), (by_class @ rest_classes).ravel(), visible.sum() + 1),
             }
             if correlations:
-                sums["correlation"] = self._pair_sums(
-                    spins, singles, {(0, 1): by_pair, (2, 0): by_row, (2, 1): by_column}
-                )
+                # Σ w s_a s_b needs only the summed weights of each group's states, and of each two groups' together.
+                sums["correlation"] = pairs = np.empty_like(self._couplings)
+                for group, table, weights in zip(self._groups, spins, singles, strict=True):
+                    pairs[group, group] = table.T * weights @ table
+                for a, b, weights in (1, 0, by_oi), (1, 2, by_oj), (0, 2, by_ij):
+                    pairs[self._groups[a], self._groups[b]] = between = spins[a].T @ weights @ spins[b]
+                    pairs[self._groups[b], self._groups[a]] = between.T
             excess, means = first / weight, {name: value / weight for name, value in sums.items()}
-            tallies.append(
-                Tally(lowest, np.log(weight) - self._log_repeats, excess, second / weight - excess**2, means)
-            )
+            tallies.append(Tally(lowest, np.log(weight), excess, second / weight - excess**2, means))
         return tallies
 
-    def _pair_sums(
-        self, spins: tuple[np.ndarray, ...], singles: tuple[np.ndarray, ...], pairs: dict[tuple[int, int], np.ndarray]
-    ) -> np.ndarray:
-        """Weighted sums of s_a s_b, from the weights of each group's states and of each two groups' together."""
-        sums = np.empty_like(self._couplings)
-        for group, table, weights in zip(self._groups, spins, singles, strict=True):
-            sums[group, group] = table.T * weights @ table
-        for (a, b), weights in pairs.items():
-            block = spins[a].T @ weights @ spins[b]
-            sums[self._groups[a], self._groups[b]], sums[self._groups[b], self._groups[a]] = block, block.T
-        return sums
-
-    def _draw(self, outers: np.ndarray, beta: float, rng: np.random.Generator) -> np.ndarray:
-        distinct, blocks = np.unique(outers, return_inverse=True)
-        spins, rows, columns = self._energies(distinct)
-        i = draw_columns(self._row_weights(rows, columns, beta)[1], blocks, rng)
-        lines, which = np.unique(blocks * len(self._cross) + i, return_inverse=True)
-        energies = columns[lines // len(self._cross)] + self._cross[lines % len(self._cross)]
-        j = draw_columns(_factors(energies, energies.min(axis=1, keepdims=True), beta), which, rng)
-        return np.hstack([self._row_spins[i], self._column_spins[j], spins[blocks]])
-
-    def _lowest(self, outers: np.ndarray) -> tuple[float, np.ndarray]:
-        spins, rows, columns = self._energies(outers)
-        minima = self._row_minima(rows, columns)
-        o, i = np.unravel_index(minima.argmin(), minima.shape)
-        j = (columns[o] + self._cross[i]).argmin()
-        return minima[o, i], np.concatenate([self._row_spins[i], self._column_spins[j], spins[o]])
+    def _draw_rest(self, columns: np.ndarray, o: np.ndarray, i: np.ndarray, beta: float, rng: Any) -> np.ndarray:
+        distinct, which = np.unique(o * len(self._cross) + i, return_inverse=True)
+        energies = columns[distinct // len(self._cross)] + self._cross[distinct % len(self._cross)]
+        if rng is None:
+            return self._rest_spins[energies.argmin(axis=1)[which]]
+        return self._rest_spins[draw_columns(_factors(energies, energies.min(axis=1, keepdims=True), beta), which, rng)]

@@ -1,4 +1,4 @@
-"""Numbers that carry their first two derivatives, so that a formula for ln Z also gives the energy and its variance."""
+"""Numbers that carry their first two derivatives, so that ln Z also gives <E> = -∂ ln Z/∂β and Var E = ∂² ln Z/∂β²."""
 
 from typing import Any
 

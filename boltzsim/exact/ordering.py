@@ -1,12 +1,17 @@
-"""The search for an order of elimination that keeps the tables small."""
+"""The search for an order of elimination with small tables: step v costs 2^w entries if its spin has w neighbours left.
+
+The largest w is the order's width, and the least width of any order is the graph's treewidth. The search tries minimum
+fill, which takes next the spin that adds fewest bonds (Kjærulff, Aalborg University report R 90-09, 1990), alone and
+within the fronts of several sweeps across the graph.
+"""
 
 from collections.abc import Container, Iterator
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from boltzsim.exact.solver import Problem
-from boltzsim.kernels.graphs.min_fill import OUT_OF_ROOM, TIE_BITS, eliminate_greedily, workspace
+from boltzsim.kernels.graphs.min_fill import TIE_BITS, Order, greedy_order
 from boltzsim.kernels.graphs.walks import adjacency, grow_regions, walk_from
 
 MAX_WIDTH = 36
@@ -16,56 +21,20 @@ _MAX_ENTRIES = 2.0**44
 _PATCH_SIZE = 4096
 _REGIONS = 256
 _MIN_FILL, _PLAIN_SWEEP = 0, 2
-_RESTARTS = 40
-_SECONDS_FOR_RESTARTS = 0.1
-
-
-class Order(NamedTuple):
-    """Step v removes `units[v]`, whose neighbours then are `scopes[starts[v]:starts[v + 1]]`, with `couplings`."""
-
-    units: np.ndarray
-    starts: np.ndarray
-    scopes: np.ndarray
-    couplings: np.ndarray
-
-    @property
-    def entries(self) -> float:
-        return float(np.ldexp(1.0, np.diff(self.starts)).sum())
+_RESTARTS, _SECONDS_FOR_RESTARTS = 40, 0.1
+_SECONDS_TO_START, _SECONDS_PER_BOND, _SECONDS_PER_SPIN = 1e-4, 2e-6, 3e-7
+# The search ends once it has taken this share of the time that its best order will.
+_SHARE_FOR_SWEEPS, _SHARE_FOR_RESTARTS = 0.5, 0.05
 
 
 def search_seconds(problem: Problem) -> float:
-    """About what one greedy order takes."""
-    return 1e-4 + 1e-6 * problem.graph.nnz + 3e-7 * len(problem)
+    """About what finding one greedy order takes."""
+    return _SECONDS_TO_START + _SECONDS_PER_BOND * problem.graph.nnz / 2 + _SECONDS_PER_SPIN * len(problem)
 
 
-def greedy_order(
-    problem: Problem,
-    tiers: np.ndarray | None = None,
-    ties: np.ndarray | None = None,
-    max_width: int = MAX_WIDTH,
-    max_entries: float = np.inf,
-) -> Order:
-    """Lowest tier first, and within a tier the unit that adds fewest edges. It may stop short, at the limits."""
-    n, neighbours = len(problem), adjacency(problem.graph)[1]
-    owners = np.arange(n, dtype=np.int32).repeat(problem.degrees)
-    once = owners < neighbours
-    pairs, strengths = np.array([owners[once], neighbours[once]]), np.append(problem.graph.data[once], 0.0)
-    tiers, ties = (np.zeros(n, np.int64) if given is None else given for given in (tiers, ties))
-    room = len(strengths) + min(16 * n, 2**16 + n)
-    while True:
-        units, starts = np.empty(n, np.int64), np.zeros(n + 1, np.int64)
-        scopes, edges = np.empty(room, np.int32), np.empty(room, np.int64)
-        limits = max_width, max_entries, workspace(n, room)
-        done = eliminate_greedily(pairs, tiers, ties, *limits, units, starts, scopes, edges)
-        if done != OUT_OF_ROOM:
-            used = starts[done]
-            return Order(units[:done], starts[: done + 1], scopes[:used], strengths.take(edges[:used], mode="clip"))
-        room *= 4
-
-
-def _tiers(problem: Problem) -> Iterator[np.ndarray | None]:
-    """Ways to eliminate. Minimum fill alone grows many fronts that meet in a wide table; a sweep keeps a single one."""
-    yield None
+def _tiers(problem: Problem) -> Iterator[Any]:
+    """Rankings of the spins. Minimum fill alone grows many fronts that meet in a wide table; a sweep keeps one."""
+    yield 0
     visits, _ = walk_from(problem.graph, int(problem.walk[0][-1]))
     visits, levels = walk_from(problem.graph, int(visits[-1]))
     # On a bipartite lattice every other level can go first in tiny tables, which halves the wide steps.
@@ -78,7 +47,7 @@ def _tiers(problem: Problem) -> Iterator[np.ndarray | None]:
     yield balance - balance.min()
 
 
-def _is_tangled(problem: Problem) -> bool:
+def _is_too_wide(problem: Problem) -> bool:
     """Whether every order is provably too wide, as for a large random graph, whose small patches look like trees.
 
     Merging connected regions never makes a graph wider, and one of width w has at most w edges for each unit.
@@ -99,27 +68,26 @@ def _search(problem: Problem, max_entries: float, ways: Container[int] | None = 
     """The best order among those `ways` of `_tiers`, by default all and then random ties, and which way gave it."""
     best, best_way, one_search = None, _MIN_FILL, search_seconds(problem)
 
-    def attempts() -> Iterator[tuple[int, np.ndarray | None, np.ndarray | None]]:
-        yield from ((way, tiers, None) for way, tiers in enumerate(_tiers(problem)) if ways is None or way in ways)
+    def attempts() -> Iterator[tuple[int, Any, Any, float]]:
+        for way, tiers in enumerate(_tiers(problem)):
+            if ways is None or way in ways:
+                yield way, tiers, 0, _SHARE_FOR_SWEEPS
         rng = np.random.default_rng(0)
         for _ in range(min(_RESTARTS, int(_SECONDS_FOR_RESTARTS / one_search)) if best and ways is None else 0):
-            yield _MIN_FILL, None, rng.integers(2**TIE_BITS, size=len(problem))
+            yield _MIN_FILL, 0, rng.integers(2**TIE_BITS, size=len(problem)), _SHARE_FOR_RESTARTS
 
-    for tried, (way, tiers, ties) in enumerate(attempts(), 1):
-        order = greedy_order(problem, tiers, ties, max_entries=max_entries)
+    for tried, (way, tiers, ties, share) in enumerate(attempts(), 1):
+        order = greedy_order(problem.graph, MAX_WIDTH, max_entries, tiers, ties)
         if len(order.units) == len(problem) and order.entries < max_entries:
             best, best_way, max_entries = order, way, order.entries
-        if best and tried * one_search > max_entries * SECONDS_PER_ENTRY / (2 if ties is None else 20):
+        if best and tried * one_search > share * max_entries * SECONDS_PER_ENTRY:
             break
     return best, best_way
 
 
 def find_order(problem: Problem, seconds_to_beat: float = np.inf, time_limit: float = np.inf) -> Order | None:
-    """The best order found for a connected problem, or None if all are slower than a rival or far over the limit.
-
-    The search takes a small share of the time that its best order will. It never looks at the clock.
-    """
-    if _is_tangled(problem):
+    """The best order found for a connected problem, or None if all are slower than a rival or far over the limit."""
+    if _is_too_wide(problem):
         return None
     max_entries, allowed = min(_MAX_ENTRIES, seconds_to_beat / SECONDS_PER_ENTRY), time_limit / SECONDS_PER_ENTRY
     if len(problem) <= 2 * _PATCH_SIZE:

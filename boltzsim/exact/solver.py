@@ -1,10 +1,13 @@
-"""What every exact solver is given, and what it offers."""
+"""What every exact solver is given and offers, for E(s) = -Σ_{i<j} J_ij s_i s_j - Σ_i h_i s_i + offset with s = ±1.
+
+To add one, subclass `Solver`, write `offer` and a method for each of its `tasks`, and list it in `choice.SOLVERS`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,6 +24,11 @@ R = TypeVar("R")
 
 Averages = dict[str, np.ndarray]
 
+TASKS = {"log_z": "ln Z", "moments": "averages", "sample": "samples", "ground": "ground state"}
+# Up to this many spins, listing every state takes less time than looking for a better way.
+FEW_SPINS = 18
+# Past `MANY_SPINS`, counting bonds is the quick way to see that a sum would have over 2^MAX_LISTED terms.
+MANY_SPINS, MAX_LISTED = 2000, 60
 # Samples give the magnetization's moments quickly, so their exact values are worth only so long a wait.
 _SECONDS_FOR_EXTRAS = 4.0
 
@@ -57,7 +65,7 @@ class Problem:
 
     @cached_property
     def walk(self) -> tuple[np.ndarray, np.ndarray]:
-        """The breadth-first walk from the spin with the most neighbours."""
+        """The spins in breadth-first order from the one with most neighbours, and their distances: see `walk_from`."""
         return walk_from(self.graph, int(self.degrees.argmax()))
 
     def subset(self, units: np.ndarray | slice) -> "Problem":
@@ -79,7 +87,13 @@ class Request(NamedTuple):
 
     @property
     def seconds_for_extras(self) -> float:
+        """What a solver may spend on "count_up". The parts of a model each get their share."""
         return min(self.seconds / 4, _SECONDS_FOR_EXTRAS) * self.share_of_extras
+
+    def require_time_to_plan(self, seconds: float) -> None:
+        if seconds > self.seconds + 1:
+            limit = f"over the time limit of {self.seconds:.3g} s"
+            raise TooCostly(f"just planning an exact answer for so large a model takes about {seconds:.0f} s, {limit}")
 
 
 class Runner(NamedTuple):
@@ -99,20 +113,30 @@ class Runner(NamedTuple):
 
 
 class Solver:
-    """One way to solve one problem. `seconds` and `memory` estimate the request it was built for, on one slow core.
+    """One way to solve one problem, with an estimate of what one request costs on one slow core."""
 
-    `complete` says whether `moments` will hold all that was asked, and `size` describes the work in words.
-    """
-
+    tasks: Iterable[str] = TASKS
     name: str
-    size: str
+    size: str  # the work, in words
     seconds: float
-    memory: float
-    complete = True
-    can_sample = True
+    memory: float  # bytes
+    complete = True  # whether `moments` will hold all that was asked
+    unrivalled = False  # whether asking further solvers for offers would waste time
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+
+    @classmethod
+    def offer(cls, problem: Problem, request: Request, seconds_to_beat: float) -> Self | None:
+        """This solver for a connected problem, or None if it does not apply. `TooCostly` declines with a reason.
+
+        `seconds_to_beat` is the time of the quickest complete offer so far, which bounds what planning is worth.
+        """
+        raise NotImplementedError
+
+    @property
+    def can_sample(self) -> bool:
+        return "sample" in self.tasks
 
     def log_z(self, betas: np.ndarray, workers: Workers, deadline: Deadline) -> np.ndarray:
         """ln Z at each inverse temperature."""
@@ -147,17 +171,17 @@ class Solver:
 
     def _log_z(self, betas: np.ndarray, run: Runner) -> np.ndarray:
         """Without the offset."""
-        raise NotImplementedError(f"{self.name} gives no sums")
+        return self._averages(betas, False, run)["log_z"]
 
     def _averages(self, betas: np.ndarray, correlations: bool, run: Runner) -> Averages:
         """As `moments`, without the offset."""
-        raise NotImplementedError(f"{self.name} gives no sums")
+        raise NotImplementedError
 
     def _sample(self, beta: float, n: int, rng: np.random.Generator, run: Runner) -> np.ndarray:
-        raise NotImplementedError(f"{self.name} gives no states")
+        raise NotImplementedError
 
     def _ground(self, run: Runner) -> np.ndarray:
-        raise NotImplementedError(f"{self.name} gives no states")
+        raise NotImplementedError
 
 
 def stacked(each: Iterable[Averages]) -> Averages:

@@ -1,15 +1,25 @@
-"""Kaufman's closed form (Phys. Rev. 76, 1232) for the square torus with equal bonds and no field."""
+"""The m × n square torus with equal bonds and no field, by Kaufman's closed form (Phys. Rev. 76, 1232, 1949).
+
+    Z = ½ (2 sinh 2K)^(mn/2) Σ_{k odd, k even} [Π_k 2 cosh(n γ_k / 2) + Π_k 2 sinh(n γ_k / 2)],   0 <= k < 2m,
+
+with K = J / kT, cosh γ_k = cosh 2K coth 2K - cos(πk / m), and γ_0 = 2K + ln tanh K, which changes sign at Tc. So that
+nothing overflows, it is written in x = exp(-2K) below Tc and in the dual x = tanh K above.
+"""
+
+from typing import Self
 
 import numpy as np
 
 from boltzsim.exact.jets import Jet
-from boltzsim.exact.solver import Averages, Problem, Request, Runner, Solver
+from boltzsim.exact.ordering import MAX_WIDTH
+from boltzsim.exact.solver import Averages, Problem, Request, Runner, Solver, stacked
 
 # A thinner torus has short loops around it that hide its axes, and is easy for elimination anyway.
 _MIN_SIDE = 5
 _CRITICAL_COUPLING = np.log(1 + np.sqrt(2)) / 2
 # Below these values of x, when cold and when hot, the closed form cancels more than its series leaves out.
 _COLD_SERIES, _HOT_SERIES = 0.008, 1e-4
+_SECONDS_TO_START, _SECONDS_PER_ROW = 2e-3, 1e-6
 
 
 def _straight_loop(neighbours: np.ndarray, second: int) -> list[int]:
@@ -40,6 +50,7 @@ def torus_shape(problem: Problem) -> tuple[int, int] | None:
     # An antiferromagnet is a ferromagnet in disguise only if both sides are even.
     if strengths[0] < 0 and (len(short) % 2 or len(long) % 2):
         return None
+    # Lay the sites out row by row, each being the one neighbour not yet placed, and then check every bond.
     grid = np.zeros((len(short), len(long)), np.int64)
     grid[0], grid[1, 0] = long, short[1]
     for k in range(1, len(long)):
@@ -88,27 +99,25 @@ def _log_z(coupling: float, short: int, long: int) -> Jet:
 
 
 class Torus(Solver):
-    name = "closed form"
-    complete = can_sample = False
+    name, tasks, complete = "closed form", ("log_z", "moments"), False
 
     def __init__(self, problem: Problem, request: Request, shape: tuple[int, int]) -> None:
         super().__init__(problem)
-        self._shape, self._coupling = shape, abs(problem.graph.data[0])
-        self.size = f"a {shape[0]}x{shape[1]} torus"
-        self.seconds = request.n_temperatures * (2e-3 + 1e-6 * shape[0])
+        self._shape, self.size = shape, f"a {shape[0]}x{shape[1]} torus"
+        self.seconds = request.n_temperatures * (_SECONDS_TO_START + _SECONDS_PER_ROW * shape[0])
         self.memory = 16.0 * request.n_temperatures * len(problem) * (request.task == "moments")
+        # Another solver may add the magnetization, unless the treewidth, twice the shorter side, is too large.
+        self.unrivalled = request.task == "log_z" or 2 * shape[0] > MAX_WIDTH
 
-    def _jets(self, betas: np.ndarray, run: Runner) -> np.ndarray:
-        rows = []
-        for beta in betas:
-            run.deadline.check()
-            jet = _log_z(beta * self._coupling, *self._shape)
-            rows.append([jet.value, -self._coupling * jet.first, self._coupling**2 * jet.second])
-        return np.array(rows).T
-
-    def _log_z(self, betas: np.ndarray, run: Runner) -> np.ndarray:
-        return self._jets(betas, run)[0]
+    @classmethod
+    def offer(cls, problem: Problem, request: Request, seconds_to_beat: float) -> Self | None:
+        return cls(problem, request, shape) if (shape := torus_shape(problem)) else None
 
     def _averages(self, betas: np.ndarray, correlations: bool, run: Runner) -> Averages:
-        found = dict(zip(("log_z", "energy", "energy_variance"), self._jets(betas, run), strict=True))
-        return found | {"unit_mean": np.zeros((len(betas), len(self.problem)))}
+        coupling = abs(self.problem.graph.data[0])
+
+        def at(beta: float) -> Averages:
+            jet = _log_z(beta * coupling, *self._shape)
+            return {"log_z": jet.value, "energy": -coupling * jet.first, "energy_variance": coupling**2 * jet.second}
+
+        return stacked(run.map(at, betas)) | {"unit_mean": np.broadcast_to(0.0, (len(betas), len(self.problem)))}

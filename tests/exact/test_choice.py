@@ -1,5 +1,8 @@
 """`choose`: what it recognises in the couplings, and what it refuses."""
 
+import re
+from pathlib import Path
+
 import naive
 import numpy as np
 import pytest
@@ -9,11 +12,21 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 import boltzsim as bs
+from boltzsim import exact
 from boltzsim.core.clock import Deadline, OutOfTime
 from boltzsim.core.threads import Workers
-from boltzsim.exact import TooCostly, choice, choose, ordering
+from boltzsim.exact import Problem, Solver, TooCostly, choice, ordering
 from boltzsim.exact.ordering import find_order
-from boltzsim.exact.solver import Problem
+from boltzsim.models.conditional import conditional
+
+
+def choose(model, *request, **options):
+    return exact.choose(problem_of(model), *request, **options)
+
+
+def problem_of(model):
+    ising = model.to_ising()
+    return Problem(ising.couplings, ising.fields, np.arange(model.n_units) < model.n_visible, ising.offset)
 
 
 def limits():
@@ -78,7 +91,7 @@ def test_uncoupled_hidden_units_are_summed_out_of_a_boltzmann_machine():
 )
 def test_narrow_orders_are_found_for_shuffled_lattices(shape, options, width):
     model = shuffled(bs.Ising.spin_glass(shape, seed=0, **options))
-    order = find_order(Problem(model.couplings, model.fields, np.ones(model.n_units, bool)))
+    order = find_order(problem_of(model))
     assert sorted(order.units) == list(range(model.n_units))
     assert np.diff(order.starts).max() <= width
 
@@ -177,3 +190,54 @@ def test_the_stated_reach_fits_the_default_limit():
 def test_the_deadline_stops_a_sum(model):
     with pytest.raises(OutOfTime):
         choose(model, "log_z", 1, np.inf).log_z([1.0], Workers(1), Deadline(1e-3))
+
+
+@pytest.mark.parametrize("couplings", [np.zeros((0, 0)), sp.csr_array((0, 0))], ids=["dense", "sparse"])
+def test_a_problem_with_no_units_has_one_state(couplings):
+    problem, betas = Problem(couplings, np.zeros(0), np.zeros(0, bool), 3.0), np.array([0.5, 2.0])
+    found = exact.choose(problem, "moments", 2, 60, correlations=True).moments(betas, True, *limits())
+    expected = {"log_z": -3 * betas, "energy": [3, 3], "energy_variance": [0, 0], "count_up": [[1], [1]]}
+    np.testing.assert_equal(found, expected | {"unit_mean": np.zeros((2, 0)), "correlation": np.zeros((2, 0, 0))})
+    assert exact.choose(problem, "log_z", 2, 60).log_z(betas, *limits()) == pytest.approx(-3 * betas)
+    assert exact.choose(problem, "ground", 1, 60).ground(*limits()).shape == (0,)
+    sampler = exact.choose(problem, "sample", 1, 60, n_samples=7)
+    assert sampler.sample(1.0, 7, np.random.default_rng(0), *limits()).shape == (7, 0)
+
+
+@pytest.mark.parametrize("n_hidden", [3, 40])
+def test_an_rbm_with_every_visible_unit_clamped(n_hidden):
+    rbm = naive.random_rbm(4, n_hidden, np.random.default_rng(0))
+    problem = Problem.of(conditional(rbm, 1.0, dict.fromkeys(range(4), 1)))
+    inputs = rbm.weights.sum(axis=1) + rbm.hidden_bias
+    found = exact.choose(problem, "moments", 1, 60).moments([1.0], False, *limits())
+    np.testing.assert_allclose(found["count_up"], [[1]])
+    np.testing.assert_allclose(found["unit_mean"][0], np.tanh(inputs / 2), atol=1e-12)
+    assert exact.choose(problem, "log_z", 1, 60).log_z([1.0], *limits()) == pytest.approx(np.logaddexp(0, inputs).sum())
+    assert (exact.choose(problem, "ground", 1, 60).ground(*limits()) == np.sign(inputs)).all()
+
+
+def test_a_solver_is_added_by_one_registration(monkeypatch):
+    class CurieWeiss(Solver):
+        name, size, tasks, seconds, memory = "Curie-Weiss", "n + 1 levels", ("log_z",), 0.0, 0.0
+
+        @classmethod
+        def offer(cls, problem, request, seconds_to_beat):
+            return cls(problem) if (problem.degrees == len(problem) - 1).all() else None
+
+    monkeypatch.setattr(choice, "SOLVERS", [*choice.SOLVERS, CurieWeiss])
+    complete = bs.Ising(1 - np.eye(100))
+    assert choose(complete, "log_z", 1, 60).name == "Curie-Weiss"
+    assert choose(bs.Ising.lattice((6, 6)), "log_z", 1, 60).name == "closed form"
+    with pytest.raises(TooCostly):
+        choose(complete, "moments", 1, 60)
+
+
+def test_planning_stops_at_the_part_that_passes_the_limit():
+    part = bs.Ising.sherrington_kirkpatrick(45, seed=0).graph
+    with pytest.raises(TooCostly, match=r"2\^45 states, counting only some"):
+        choose(bs.Ising(sp.block_diag([part, part])), "log_z", 1, 60)
+
+
+def test_the_solvers_know_nothing_of_vectors():
+    for path in Path(exact.__file__).parent.glob("*.py"):
+        assert not re.search(r"kernels\.simd|\b(lane|chunk|strip|scratch|block)s?\b", path.read_text(), re.I), path

@@ -14,16 +14,17 @@ from boltzsim.core.threads import Workers
 from boltzsim.exact import elimination
 from boltzsim.exact.elimination import Elimination
 from boltzsim.exact.enumeration import Enumeration
-from boltzsim.exact.layer import LayerSum, find_layer
-from boltzsim.exact.ordering import greedy_order
+from boltzsim.exact.layer_sum import LayerSum, find_layer
+from boltzsim.exact.ordering import MAX_WIDTH
 from boltzsim.exact.parts import Parts
 from boltzsim.exact.solver import Problem, Request
+from boltzsim.kernels.graphs.min_fill import greedy_order
 
 REQUEST = Request("moments", 1, np.inf, correlations=True)
 BUILDERS = {
     "enumeration": lambda problem: Enumeration(problem, REQUEST),
     "layer": lambda problem: LayerSum(problem, REQUEST, find_layer(problem)),
-    "elimination": lambda problem: Elimination(problem, REQUEST, greedy_order(problem)),
+    "elimination": lambda problem: Elimination(problem, REQUEST, greedy_order(problem.graph, MAX_WIDTH)),
 }
 each_solver = pytest.mark.parametrize("kind", BUILDERS)
 
@@ -43,14 +44,14 @@ def listed(model, beta):
     spins, energies = np.where(states > 0, 1.0, -1.0), naive.energy(model, states)
     excess = energies - energies.min()
     weights = np.exp(-beta * excess)
-    p, m = weights / weights.sum(), spins[:, : model.n_visible].mean(axis=1)
+    p, up = weights / weights.sum(), (spins[:, : model.n_visible] > 0).sum(axis=1)
     return {
         "log_z": np.log(weights.sum()) - beta * energies.min(),
         "energy": p @ energies,
         "energy_variance": p @ (excess - p @ excess) ** 2,
         "unit_mean": p @ spins,
         "correlation": spins.T * p @ spins,
-        **{name: p @ value for name, value in {"m": m, "abs_m": abs(m), "m2": m**2, "m4": m**4}.items()},
+        "count_up": np.bincount(up, p),
     }
 
 
@@ -62,6 +63,7 @@ def assert_solves(solver, model, betas):
         assert found.keys() == expected.keys()
         assert log_z[k] == pytest.approx(expected["log_z"], rel=1e-12, abs=1e-11)
         assert found["energy_variance"][k] == pytest.approx(expected.pop("energy_variance"), rel=1e-8, abs=1e-24)
+        np.testing.assert_allclose(found["count_up"][k], expected.pop("count_up"), rtol=0, atol=5e-11)
         for name, value in expected.items():
             np.testing.assert_allclose(found[name][k], value, rtol=1e-11, atol=1e-9, err_msg=name)
     lowest = naive.energy(model, naive.all_states(model)).min()
@@ -83,7 +85,7 @@ def test_random_models_from_hot_to_very_cold(kind, n, density, seed):
 
 
 @each_solver
-def test_many_blocks_and_wide_tables(kind):
+def test_many_batches_and_wide_tables(kind):
     model = random_machine(18, 0.9, 1)
     solver = BUILDERS[kind](problem_of(model))
     solver._batch = solver._tally_batch = 3
@@ -109,6 +111,22 @@ def test_degenerate_frustrated_model_keeps_its_tiny_variance(kind):
     variance = listed(model, 0.01)["energy_variance"]
     assert 0 < variance < 1e-8
     assert solver.moments([0.01], False, *limits())["energy_variance"][0] == pytest.approx(variance, rel=1e-8, abs=0)
+
+
+@each_solver
+@pytest.mark.parametrize("n", [1, 4, 12])
+def test_no_visible_units(kind, n):
+    model = random_machine(n, 0.5, 6)
+    problem = problem_of(model)
+    solver = BUILDERS[kind](Problem(problem.couplings, problem.fields, np.zeros(n, bool), problem.offset))
+    found = solver.moments([0.7], True, *limits())
+    for name, value in (listed(model, 0.7) | {"count_up": [1]}).items():
+        np.testing.assert_allclose(found[name][0], value, rtol=1e-11, atol=1e-12, err_msg=name)
+    plain = BUILDERS[kind](problem)
+    assert naive.energy(model, model.from_spins(solver.ground(*limits()))) == pytest.approx(
+        naive.energy(model, model.from_spins(plain.ground(*limits())))
+    )
+    assert solver.sample(1.0, 5, np.random.default_rng(0), *limits()).shape == (5, n)
 
 
 def test_elimination_in_segments(monkeypatch):
@@ -164,6 +182,12 @@ def test_very_cold_samples_cover_the_ground_states_evenly(kind):
     model = bs.Ising.lattice((3, 4), coupling=-1000, kind="triangular")
     spins = BUILDERS[kind](problem_of(model)).sample(1.0, 20_000, np.random.default_rng(0), *limits())
     assert fit_of_histogram(spins, model, 1.0) > 1e-4
+
+
+def test_enumeration_weighs_degenerate_ground_states_at_any_temperature():
+    model = bs.Ising(np.eye(7) - 1)
+    spins = BUILDERS["enumeration"](problem_of(model)).sample(1e20, 20_000, np.random.default_rng(0), *limits())
+    assert fit_of_histogram(spins, model, 0.01) > 1e-4
 
 
 @each_solver

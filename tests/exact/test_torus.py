@@ -34,7 +34,8 @@ def closed_form(model, kT):
     ("side", "log_z", "heat_capacity"), [(16, 238.642256635133, 1.4987049594), (32, 952.648079548543, 1.8467675900)]
 )
 def test_at_the_critical_point(side, log_z, heat_capacity):
-    found = moments(choose(bs.Ising.lattice((side, side)), "moments", 3, 60), [TC, TC * (1 - 1e-15), TC * (1 + 1e-15)])
+    solver = choose(problem_of(bs.Ising.lattice((side, side))), "moments", 3, 60)
+    found = moments(solver, [TC, TC * (1 - 1e-15), TC * (1 + 1e-15)])
     np.testing.assert_allclose(found["log_z"], log_z, rtol=1e-13)
     np.testing.assert_allclose(found["energy_variance"] / (TC * side) ** 2, heat_capacity, rtol=1e-10)
 

@@ -7,22 +7,24 @@ eliminated to the first, so its top bit is the parent's spin. Tables are worked 
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
+from boltzsim.kernels.graphs.min_fill import Order
 from boltzsim.kernels.simd.doubles import WIDTH, decay, log1p, magnitude, permute
 from boltzsim.kernels.simd.jit import helper, kernel
-from boltzsim.kernels.simd.vectors import fma, load, select, splat, store
+from boltzsim.kernels.simd.vectors import aligned_zeros, fma, load, select, splat, store
 
 CHUNK_BITS = 9
 CHUNK = 2**CHUNK_BITS
 NONE = -1
+ANGLES_AT_ONCE = WIDTH
 
 _LANE_BITS = 3
 _LANES = np.arange(WIDTH)
 _VARIANCE = 2
 _COMPLEX = 2 * WIDTH
-# Scratch space holds a chunk with the spin down and one with it up for each of three rows, and then the fields.
-_PULLS = 6 * CHUNK
-SCRATCH_SIZE = _PULLS + CHUNK
+# Scratch space holds a chunk with the spin down and one with it up for each of three rows, and then the local fields.
+_FIELDS = 6 * CHUNK
 
 
 class Tree(NamedTuple):
@@ -35,10 +37,61 @@ class Tree(NamedTuple):
     masks: np.ndarray  # which bits of the parent's index make up the step's own, below its top bit
     slots: np.ndarray  # where the step's table lies; tables that are not needed at once share space
     records: np.ndarray  # entries in all the tables before the step's
+    size: int = 0  # of the space for the tables
+
+
+class Pass(NamedTuple):
+    """One pass of elimination. An infinite `beta` maximizes where others sum."""
+
+    beta: float
+    penalties: np.ndarray  # [unit]: the energy of the spin down and up
+    tables: np.ndarray  # a row of log weights and, if there are three, the mean and variance of the energy summed
+    shifts: np.ndarray  # [row, step]: each table's first entry, which is taken off two rows to keep them small
+    chances: np.ndarray  # gets P(up | scope) for all tables' entries from number `chances_from` on
+    chances_from: int
+
+
+def tree_of(order: Order) -> Tree:
+    n, steps, widths = len(order.units), np.argsort(order.units), np.diff(order.starts)
+    scopes = sp.csr_array((order.couplings.copy(), n - 1 - steps[order.scopes], order.starts), shape=(n, n))
+    scopes.sort_indices()
+    children, siblings, slots, next_free = np.full((4, n), NONE)
+    masks, records = np.zeros(n, np.int64), np.concatenate([[0], (1 << widths).cumsum()])
+    sorted_units = order.units[n - 1 - scopes.indices]
+    tree = Tree(order.units, order.starts, sorted_units, scopes.data, children, siblings, masks, slots, records)
+    return tree._replace(size=_link(tree, steps, np.full(widths.max() + 1, NONE), next_free))
+
+
+def new_tables(n_rows: int, n_entries: int) -> np.ndarray:
+    """Space for a `Pass`'s tables or chances. A vector may reach past the last entry."""
+    return aligned_zeros((n_rows, n_entries + WIDTH), float)
+
+
+def sum_out(tree: Tree, state: Pass, job: tuple[int, int, int, int]) -> None:
+    """Do steps `first` to `last` of `job = (first, last, share, n_shares)`, and of each only that share."""
+    _sum_out(tree, state, job, aligned_zeros(_FIELDS + CHUNK, float), _places())
+
+
+def spread_marginals(tree: Tree, first: int, last: int, chances: np.ndarray, marginals: np.ndarray, means: Any) -> None:
+    """Go back over steps `first` to `last`, handing each child the distribution of its scope, and fill in `means`."""
+    _spread_marginals(tree, first, last, chances, marginals, means, _places())
+
+
+def characteristic_function(tree: Tree, chances: np.ndarray, counted: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """<exp(iθk)> for `ANGLES_AT_ONCE` angles θ, where k is the number of `counted` spins that are up."""
+    phases = np.array([[np.cos(turn), np.sin(turn)] for turn in (0 * angles, angles)])
+    result = phases[0].copy()
+    scratch = aligned_zeros(_COMPLEX * tree.size, float), aligned_zeros(2 * _COMPLEX * CHUNK, float), _places()
+    _mean_phases(tree, chances, counted.astype(np.int64), phases, result, scratch)
+    return result[0] + 1j * result[1]
+
+
+def _places() -> np.ndarray:
+    return np.empty(CHUNK + 1, np.int64)
 
 
 @kernel
-def link(tree: Tree, steps: np.ndarray, free_slots: np.ndarray, next_free: np.ndarray) -> int:
+def _link(tree: Tree, steps: np.ndarray, free_slots: np.ndarray, next_free: np.ndarray) -> int:
     """Fill in the children, masks and slots, given the step of each unit. Returns the size of the tables' space."""
     size = 0
     for v in range(len(tree.units)):
@@ -106,18 +159,18 @@ def _lane_pattern(mask: int) -> Any:
 
 
 @helper
-def _tabulate_pulls(couplings: np.ndarray, n_bits: int, scratch: np.ndarray) -> None:
+def _tabulate_fields(couplings: np.ndarray, n_bits: int, scratch: np.ndarray) -> None:
     """The field on a step's spin from the lowest bits of its scope, for each entry of a chunk."""
-    pulls = splat(0.0, np.float64, WIDTH)
+    fields = splat(0.0, np.float64, WIDTH)
     for bit in range(min(len(couplings), _LANE_BITS)):
         coupling = splat(couplings[bit], np.float64, WIDTH)
-        pulls += select((load(_LANES, 0, WIDTH) >> bit & 1) == 1, coupling, 0.0 - coupling)
-    store(scratch, _PULLS, pulls)
+        fields += select((load(_LANES, 0, WIDTH) >> bit & 1) == 1, coupling, 0.0 - coupling)
+    store(scratch, _FIELDS, fields)
     for bit in range(_LANE_BITS, n_bits):
-        for k in range(_PULLS, _PULLS + (1 << bit), WIDTH):
-            pulls = load(scratch, k, WIDTH)
-            store(scratch, k, pulls - couplings[bit])
-            store(scratch, k + (1 << bit), pulls + couplings[bit])
+        for k in range(_FIELDS, _FIELDS + (1 << bit), WIDTH):
+            fields = load(scratch, k, WIDTH)
+            store(scratch, k, fields - couplings[bit])
+            store(scratch, k + (1 << bit), fields + couplings[bit])
 
 
 @helper
@@ -138,44 +191,28 @@ def _add_child(
 
 
 @kernel
-def sum_out(
-    tree: Tree,
-    penalties: np.ndarray,
-    beta: float,
-    maximize: bool,
-    job: tuple[int, int, int, int],
-    tables: np.ndarray,
-    shifts: np.ndarray,
-    chances: np.ndarray,
-    chances_from: int,
-    scratch: np.ndarray,
-    places: np.ndarray,
-) -> None:
-    """Do steps `first` to `last` of `job = (first, last, share, n_shares)`, and of each only that share.
-
-    `penalties[unit]` is the energy of the spin down and up. `tables` has a row of log weights and, if it has three,
-    the mean and variance of the energy summed so far. Each table's first entry goes to `shifts`, and is taken off
-    the first two rows so that they stay small. From entry `chances_from` on, `chances` gets P(up | scope).
-    """
+def _sum_out(tree: Tree, state: Pass, job: tuple[int, int, int, int], scratch: np.ndarray, places: np.ndarray) -> None:
+    _, penalties, tables, shifts, chances, chances_from = state
+    beta, maximize = (1.0, True) if state.beta == np.inf else (state.beta, False)
     first, last, share, n_shares = job
     n_rows, row_size = tables.shape
     for v in range(first, last):
         start, width = tree.starts[v], tree.starts[v + 1] - tree.starts[v]
         n_bits = max(min(width, CHUNK_BITS), _LANE_BITS)
         size, n_chunks = 1 << n_bits, 1 << max(width - n_bits, 0)
-        _tabulate_pulls(tree.couplings[start : start + width], n_bits, scratch)
+        _tabulate_fields(tree.couplings[start : start + width], n_bits, scratch)
         if_down, if_up = penalties[tree.units[v], 0], penalties[tree.units[v], 1]
 
         for chunk in range(n_chunks * share // n_shares, n_chunks * (share + 1) // n_shares):
-            pull = 0.0
+            chunk_field = 0.0
             for bit in range(n_bits, width):
-                pull += tree.couplings[start + bit] * (2 * (chunk >> (bit - n_bits) & 1) - 1)
+                chunk_field += tree.couplings[start + bit] * (2 * (chunk >> (bit - n_bits) & 1) - 1)
             for row in range(n_rows):
                 factor = -beta if row == 0 else 2.0 - row
                 for k in range(0, size, WIDTH):
-                    pulls = load(scratch, _PULLS + k, WIDTH) + pull
-                    store(scratch, 2 * row * CHUNK + k, (if_down + pulls) * factor)
-                    store(scratch, (2 * row + 1) * CHUNK + k, (if_up - pulls) * factor)
+                    fields = load(scratch, _FIELDS + k, WIDTH) + chunk_field
+                    store(scratch, 2 * row * CHUNK + k, (if_down + fields) * factor)
+                    store(scratch, (2 * row + 1) * CHUNK + k, (if_up - fields) * factor)
 
             child = tree.first_child[v]
             while child != NONE:
@@ -222,10 +259,9 @@ def draw_spins(tree: Tree, first: int, last: int, chances: np.ndarray, uniforms:
 
 
 @kernel
-def spread_marginals(
+def _spread_marginals(
     tree: Tree, first: int, last: int, chances: np.ndarray, marginals: np.ndarray, means: np.ndarray, places: np.ndarray
 ) -> None:
-    """Go back over steps `first` to `last`, handing each child the distribution of its scope."""
     for v in range(last - 1, first - 1, -1):
         width = tree.starts[v + 1] - tree.starts[v]
         n_bits = min(width, CHUNK_BITS)
@@ -265,20 +301,9 @@ def _multiply(numbers: np.ndarray, at: int, factors: np.ndarray, factor_at: int)
 
 
 @kernel
-def mean_phases(
-    tree: Tree,
-    chances: np.ndarray,
-    counted: np.ndarray,
-    phases: np.ndarray,
-    result: np.ndarray,
-    tables: np.ndarray,
-    scratch: np.ndarray,
-    places: np.ndarray,
-) -> None:
-    """Multiply `result` by the mean of z**(the number of `counted` spins up), for the `WIDTH` numbers z = phases[1].
-
-    phases[0] is 1.
-    """
+def _mean_phases(tree: Tree, chances: np.ndarray, counted: np.ndarray, phases: Any, result: Any, space: Any) -> None:
+    """Multiply `result` by the mean of z^k, for the vector z = phases[1]. phases[0] is 1."""
+    tables, scratch, places = space
     for v in range(len(tree.units)):
         width = tree.starts[v + 1] - tree.starts[v]
         n_bits = min(width, CHUNK_BITS)

@@ -1,47 +1,60 @@
-"""State-by-state sums over a block of energies E[o, i, j] = rows[o, i] + (columns[o, j] + cross[i, j]).
+"""State-by-state sums over the energies E[o, i, j] = rows[o, i] + (columns[o, j] + cross[i, j])."""
 
-The number of columns is a multiple of `WIDTH`.
-"""
+from typing import Any
 
 import numpy as np
 
 from boltzsim.kernels.simd.doubles import WIDTH, decay
 from boltzsim.kernels.simd.jit import kernel
-from boltzsim.kernels.simd.vectors import fma, load, select, splat, store, total
+from boltzsim.kernels.simd.vectors import aligned, aligned_zeros, fma, load, select, splat, store, total
 
-MIN_ROWS = 32
+_ROWS_AT_ONCE = 32
+
+
+class CrossTerm:
+    """cross[i, j], whose sides are powers of two. A side too short to fill a vector is repeated."""
+
+    def __init__(self, cross: np.ndarray) -> None:
+        self._copies = max(1, WIDTH // cross.shape[1])
+        self._cross = aligned(np.tile(cross, self._copies))
+        self._transposed = aligned(np.tile(cross.T, max(1, _ROWS_AT_ONCE // len(cross))))
+
+    def minima(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The minimum of E[o, i, j] over j."""
+        minima = np.empty((len(rows), self._transposed.shape[1]))
+        _row_minima(columns, self._transposed, minima)
+        return minima[:, : rows.shape[1]] + rows
+
+    def sums(
+        self, wanted: np.ndarray, rows: np.ndarray, columns: np.ndarray, floors: np.ndarray, beta: float, classes: Any
+    ) -> tuple[Any, ...]:
+        """Sums of w = exp(-beta d), with d = E - floors[o]: by [o, i], [o, classes[i], j] and [i, j]; Σ w d; Σ w d².
+
+        Only the rows `wanted[o, i]` count.
+        """
+        copies, n_columns, by_row = self._copies, columns.shape[1], np.zeros(rows.shape)
+        by_class = aligned_zeros((len(rows), classes.max() + 1, n_columns * copies), float)
+        by_pair = aligned_zeros(self._cross.shape, float)
+        terms, sums = (rows, np.tile(columns, copies), self._cross), (by_row, by_class, by_pair)
+        first, second = _add_weights(terms, wanted, floors, beta, classes, sums)
+        return by_row / copies, by_class[..., :n_columns], by_pair[:, :n_columns], first / copies, second / copies
 
 
 @kernel
-def row_minima(columns: np.ndarray, cross_transposed: np.ndarray, minima: np.ndarray) -> None:
-    """minima[o, i] = min over j of columns[o, j] + cross[i, j]. The number of rows is a multiple of `MIN_ROWS`."""
+def _row_minima(columns: np.ndarray, cross_transposed: np.ndarray, minima: np.ndarray) -> None:
     n_columns, n_rows = cross_transposed.shape
-    for i in range(0, n_rows, MIN_ROWS):
+    for i in range(0, n_rows, _ROWS_AT_ONCE):
         for o in range(len(columns)):
-            lowest = splat(np.inf, np.float64, MIN_ROWS)
+            lowest = splat(np.inf, np.float64, _ROWS_AT_ONCE)
             for j in range(n_columns):
-                energy = load(cross_transposed, j * n_rows + i, MIN_ROWS) + columns[o, j]
+                energy = load(cross_transposed, j * n_rows + i, _ROWS_AT_ONCE) + columns[o, j]
                 lowest = select(energy < lowest, energy, lowest)
             store(minima, o * n_rows + i, lowest)
 
 
 @kernel
-def add_weights(
-    rows: np.ndarray,
-    columns: np.ndarray,
-    cross: np.ndarray,
-    wanted: np.ndarray,
-    floors: np.ndarray,
-    beta: float,
-    row_classes: np.ndarray,
-    row_sums: np.ndarray,
-    column_sums: np.ndarray,
-    pair_sums: np.ndarray,
-) -> tuple[float, float]:
-    """Add w = exp(-beta d), d = E - floors[o], to row_sums[o, i], column_sums[o, class of i, j] and pair_sums[i, j].
-
-    Only the rows `wanted[o, i]` count. Returns the sums of w d and of w d².
-    """
+def _add_weights(terms: Any, wanted: Any, floors: np.ndarray, beta: float, classes: np.ndarray, sums: Any) -> Any:
+    (rows, columns, cross), (row_sums, column_sums, pair_sums) = terms, sums
     n_rows, n_columns = cross.shape
     first_total = second_total = 0.0
     for o in range(len(rows)):
@@ -50,7 +63,7 @@ def add_weights(
             if not wanted[o, i]:
                 continue
             own, floor = rows[o, i], floors[o]
-            at_class = (o * column_sums.shape[1] + row_classes[i]) * n_columns
+            at_class = (o * column_sums.shape[1] + classes[i]) * n_columns
             weights = splat(0.0, np.float64, WIDTH)
             for j in range(0, n_columns, WIDTH):
                 at_pair = i * n_columns + j

@@ -1,14 +1,16 @@
 """Sums over a layer of spins that are independent once all the others are fixed.
 
-The others' state is a pair (outer, inner), and the field on spin l is outer[o, l] + inner[strip, l, lane]: inner
-states come in strips, so that one strip's table stays in the cache. Results are laid out (outer, inner).
+The others' state is a pair (o, i), and the local field on spin l is outer[o, l] + inner[i, l]. The kernels read `inner`
+as [strip, l, lane], so that one strip's table stays in the cache. Results are indexed [o, i].
 """
+
+from functools import lru_cache
 
 import numpy as np
 
 from boltzsim.kernels.simd.doubles import WIDTH, decay, log_of_split, magnitude, split
 from boltzsim.kernels.simd.jit import kernel
-from boltzsim.kernels.simd.vectors import fma, load, select, splat, store
+from boltzsim.kernels.simd.vectors import aligned, fma, load, select, splat, store
 
 STRIP = 32
 
@@ -16,9 +18,50 @@ STRIP = 32
 _SAFE_RUN = 512
 
 
+class LayerFields:
+    """The table inner[i, l], for a number of states i that is a power of two."""
+
+    def __init__(self, inner: np.ndarray) -> None:
+        self._n_inner, self._n_layer = inner.shape
+        self._n_padded = max(len(inner), STRIP)
+        strips = aligned(_in_strips(inner).transpose(0, 2, 1))
+        self._strips, self._factors = strips, lru_cache(1)(lambda beta: aligned(np.exp(2 * beta * strips)))
+
+    def lowest_energies(self, outer: np.ndarray) -> np.ndarray:
+        """-Σ_l |field|."""
+        energies = np.empty((len(outer), self._n_padded))
+        _lowest_energies(outer, self._strips, energies)
+        return energies[:, : self._n_inner]
+
+    def log_products(self, constants: np.ndarray, slopes: np.ndarray, beta: float, run: int) -> np.ndarray:
+        """Σ_l ln(constants[o, l] + slopes[o, l] exp(2 beta inner[i, l])), if no `run` of factors can overflow."""
+        logs = np.empty((len(slopes), self._n_padded))
+        _log_products(constants, slopes, self._factors(beta), run, logs)
+        return logs[:, : self._n_inner]
+
+    def excitations(self, outer: np.ndarray, beta: float, means: bool) -> np.ndarray:
+        """The layer's ln Z, mean energy and its variance, from its lowest energy; then, if asked, each spin's mean."""
+        results = np.empty((3 + means * self._n_layer, len(outer), self._n_padded))
+        _excitations(outer, self._strips, beta, results[:3], results[3:])
+        return results[..., : self._n_inner]
+
+
+def count_up(means: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[k, c]: Σ over states of weights[state, c] P(k spins are up), for independent spins with means[:, state]."""
+    weights = _in_strips(weights)
+    chances = np.empty((len(weights), len(means) + 1, STRIP))
+    _count_distributions(np.ascontiguousarray(_in_strips(means.T).transpose(2, 0, 1)), chances)
+    return (chances @ weights).sum(axis=0)
+
+
+def _in_strips(rows: np.ndarray) -> np.ndarray:
+    """[strip, lane, column]. Rows of zeros fill a strip that is too short."""
+    rows = np.pad(rows, ((0, STRIP - len(rows)), (0, 0))) if len(rows) < STRIP else rows
+    return rows.reshape(len(rows) // STRIP, STRIP, rows.shape[1])
+
+
 @kernel
-def log_products(constants: np.ndarray, slopes: np.ndarray, inner: np.ndarray, run: int, logs: np.ndarray) -> None:
-    """The sum over l of ln(constants + slopes * inner), by products that are rescaled after `run` factors."""
+def _log_products(constants: np.ndarray, slopes: np.ndarray, inner: np.ndarray, run: int, logs: np.ndarray) -> None:
     n_strips, n_layer, _ = inner.shape
     for strip in range(n_strips):
         for o in range(len(slopes)):
@@ -33,23 +76,18 @@ def log_products(constants: np.ndarray, slopes: np.ndarray, inner: np.ndarray, r
 
 
 @kernel
-def field_magnitudes(outer: np.ndarray, inner: np.ndarray, sums: np.ndarray) -> None:
-    """The sum of |field|, which is minus the layer's lowest energy."""
+def _lowest_energies(outer: np.ndarray, inner: np.ndarray, sums: np.ndarray) -> None:
     n_strips, n_layer, _ = inner.shape
     for strip in range(n_strips):
         for o in range(len(outer)):
             summed = splat(0.0, np.float64, STRIP)
             for spin in range(n_layer):
-                summed += magnitude(load(inner, (strip * n_layer + spin) * STRIP, STRIP) + outer[o, spin])
+                summed -= magnitude(load(inner, (strip * n_layer + spin) * STRIP, STRIP) + outer[o, spin])
             store(sums, (o * n_strips + strip) * STRIP, summed)
 
 
 @kernel
-def excitations(outer: np.ndarray, inner: np.ndarray, beta: float, results: np.ndarray, means: np.ndarray) -> None:
-    """Measured from the layer's lowest energy: its ln Z, mean energy and energy variance, in `results[0:3]`.
-
-    Unless it is empty, `means[l]` gets the mean of spin l.
-    """
+def _excitations(outer: np.ndarray, inner: np.ndarray, beta: float, results: np.ndarray, means: np.ndarray) -> None:
     n_strips, n_layer, _ = inner.shape
     n_states = results[0].size
     for first in range(0, n_strips * STRIP, WIDTH):
@@ -63,13 +101,13 @@ def excitations(outer: np.ndarray, inner: np.ndarray, beta: float, results: np.n
                     field = load(inner, at_inner + spin * STRIP, WIDTH) + outer[o, spin]
                     gap = 2.0 * magnitude(field)
                     odds = decay(gap * beta)
-                    aligned = 1.0 / (1.0 + odds)
+                    likelier = 1.0 / (1.0 + odds)
                     product *= 1.0 + odds
-                    mean_gap = gap * odds * aligned
+                    mean_gap = gap * odds * likelier
                     excess += mean_gap
-                    variance = fma(mean_gap, gap * aligned, variance)
+                    variance = fma(mean_gap, gap * likelier, variance)
                     if means.size:
-                        mean = (1.0 - odds) * aligned
+                        mean = (1.0 - odds) * likelier
                         store(means, spin * n_states + state, select(field < 0.0, 0.0 - mean, mean))
                 product, shift = split(product)
                 exponent += shift
@@ -79,7 +117,7 @@ def excitations(outer: np.ndarray, inner: np.ndarray, beta: float, results: np.n
 
 
 @kernel
-def count_distributions(means: np.ndarray, chances: np.ndarray) -> None:
+def _count_distributions(means: np.ndarray, chances: np.ndarray) -> None:
     """chances[strip, k, lane]: that k of the independent spins with `means[:, strip, lane]` are up."""
     n_spins, n_strips, _ = means.shape
     for strip in range(n_strips):

@@ -1,17 +1,53 @@
 """Greedy elimination of a graph's units: removing one joins all its neighbours to each other."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from boltzsim.kernels.graphs.walks import adjacency
 from boltzsim.kernels.simd.jit import helper, kernel
 
-OUT_OF_ROOM = -1
 TIE_BITS = 20
 
+_OUT_OF_ROOM = -1
 _FILL_BITS = 16
 _NEVER = 2**63 - 1
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Order(NamedTuple):
+    """Step v removes `units[v]`, whose neighbours then are `scopes[starts[v]:starts[v + 1]]`, with `couplings`."""
+
+    units: np.ndarray
+    starts: np.ndarray
+    scopes: np.ndarray
+    couplings: np.ndarray
+
+    @property
+    def entries(self) -> float:
+        return float(np.ldexp(1.0, np.diff(self.starts)).sum())
+
+
+def greedy_order(graph: Any, max_width: int, max_entries: float = np.inf, tiers: Any = 0, ties: Any = 0) -> Order:
+    """Eliminate a CSR matrix's units by lowest tier, then fewest new edges, then lowest tie.
+
+    It stops once the tables would have over `max_entries` in all. A unit with over `max_width` neighbours counts as
+    infinitely many; if that is allowed, the unit is left out and the search goes on.
+    """
+    n, neighbours = graph.shape[0], adjacency(graph)[1]
+    owners = np.arange(n, dtype=np.int32).repeat(np.diff(graph.indptr))
+    once = owners < neighbours
+    pairs, strengths = np.array([owners[once], neighbours[once]]), np.append(graph.data[once], 0.0)
+    rules = np.full(n, tiers, np.int64), np.full(n, ties, np.int64), max_width, float(max_entries)
+    room = len(strengths) + min(16 * n, 2**16 + n)
+    while True:
+        units, starts = np.empty(n, np.int64), np.zeros(n + 1, np.int64)
+        scopes, edges = np.empty(room, np.int32), np.empty(room, np.int64)
+        done = _eliminate(pairs, rules, _workspace(n, room), (units, starts, scopes, edges))
+        if done != _OUT_OF_ROOM:
+            used = starts[done]
+            return Order(units[:done], starts[: done + 1], scopes[:used], strengths.take(edges[:used], mode="clip"))
+        room *= 4
 
 
 class Workspace(NamedTuple):
@@ -30,22 +66,13 @@ class Workspace(NamedTuple):
     counts: np.ndarray  # edges, stale units
 
 
-def workspace(n_units: int, max_edges: int) -> Workspace:
-    units = np.arange(n_units, dtype=np.int32)
-    winners = np.concatenate([units, units])
-    return Workspace(
-        heads=np.zeros(n_units, np.int64),
-        following=np.zeros(2 * max_edges + 2, np.int64),
-        targets=np.zeros(2 * max_edges + 2, np.int32),
-        edge_set=np.zeros(1 << (3 * max_edges // 2 + 1).bit_length(), np.uint64),
-        degrees=np.zeros(n_units, np.int64),
-        triangles=np.zeros(n_units, np.int64),
-        keys=np.full(n_units, _NEVER),
-        winners=winners,
-        stale=units[::-1].copy(),
-        is_stale=np.ones(n_units, bool),
-        counts=np.array([0, n_units]),
-    )
+def _workspace(n_units: int, max_edges: int) -> Workspace:
+    units, (heads, degrees, triangles) = np.arange(n_units, dtype=np.int32), np.zeros((3, n_units), np.int64)
+    following, targets = np.zeros(2 * max_edges + 2, np.int64), np.zeros(2 * max_edges + 2, np.int32)
+    edge_set = np.zeros(1 << (3 * max_edges // 2 + 1).bit_length(), np.uint64)
+    keys, winners, counts = np.full(n_units, _NEVER), np.concatenate([units, units]), np.array([0, n_units])
+    stale, is_stale = units[::-1].copy(), np.ones(n_units, bool)
+    return Workspace(heads, following, targets, edge_set, degrees, triangles, keys, winners, stale, is_stale, counts)
 
 
 @helper
@@ -119,24 +146,9 @@ def _key(degree: int, triangles: int, tier: int, tie: int) -> int:
 
 
 @kernel
-def eliminate_greedily(
-    pairs: np.ndarray,
-    tiers: np.ndarray,
-    ties: np.ndarray,
-    max_width: int,
-    max_entries: float,
-    space: Workspace,
-    units: np.ndarray,
-    starts: np.ndarray,
-    scopes: np.ndarray,
-    edges: np.ndarray,
-) -> int:
-    """Eliminate by lowest tier, then fewest new edges, then lowest tie. Returns how many went, or `OUT_OF_ROOM`.
-
-    Step v removes `units[v]`, whose neighbours then are `scopes[starts[v]:starts[v + 1]]`. `edges` numbers the edges
-    to them, with those of `pairs` first. The search ends once the tables would have over `max_entries` in all. A unit
-    with over `max_width` neighbours counts as infinitely many; if that is allowed, it is left and the search goes on.
-    """
+def _eliminate(pairs: np.ndarray, rules: Any, space: Workspace, order: Any) -> int:
+    """Returns how many units went, or `_OUT_OF_ROOM`. `edges` numbers the scopes' edges, those of `pairs` first."""
+    (tiers, ties, max_width, max_entries), (units, starts, scopes, edges) = rules, order
     for node in range(len(tiers) - 1, 0, -1):
         space.winners[node] = space.winners[2 * node]
     for edge in range(pairs.shape[1]):
@@ -157,7 +169,7 @@ def eliminate_greedily(
         if width > max_width:
             continue
         if space.counts[0] + width * (width - 1) // 2 > len(scopes):
-            return OUT_OF_ROOM
+            return _OUT_OF_ROOM
         first = last = starts[step]
         entry = space.heads[unit]
         while entry:
