@@ -1,4 +1,4 @@
-"""Likelihoods, divergences and comparisons against enumeration. A bound of 4 errors is a false alarm 1 in 15,000."""
+"""Likelihoods and comparisons against enumeration. A bound of 4 errors is a false alarm 1 in 15,000."""
 
 import naive
 import numpy as np
@@ -54,8 +54,6 @@ def test_hidden_units_too_many_to_sum_give_a_labelled_bound(monkeypatch):
     found = bs.log_likelihood(model, rows, kT=1)
     slack = twins.log_likelihoods(model, rows) - found.log_likelihood.values
     assert found.is_bound and "lower bound" in found.note and (slack > 1e-6).all() and (slack < 0.5).all()
-    with pytest.raises(bs.InputError, match="too many coupled hidden units"):
-        bs.kl_divergence(model, model, kT=1)
 
 
 @pytest.mark.parametrize("sizes", [(5, 4, 3), (5, 4, 3, 3)])
@@ -102,27 +100,6 @@ def test_clamping_completes_a_partly_known_row():
     states = bs.sample(model, kT=1, n=20_000, clamp={0: 1, 2: 0}, seed=0).state.values[:, :4]
     chances = twins.visible_probabilities(model) * (twins.bits(4)[:, [0, 2]] == [1, 0]).all(axis=1)
     np.testing.assert_allclose(states.mean(axis=0), chances @ twins.bits(4) / chances.sum(), atol=2 / np.sqrt(20_000))
-
-
-def enumerated_kl(p, q, kT):
-    p, q = twins.visible_probabilities(p, kT), twins.visible_probabilities(q, kT)
-    return p @ np.log(p / q)
-
-
-@pytest.mark.parametrize("p, q", [("bm", "rbm"), ("rbm", "bm"), ("ising", "hopfield"), ("rbm", "rbm")])
-def test_the_divergence_is_summed_or_sampled(p, q):
-    p, q = MODELS[p], MODELS[q]
-    summed = bs.kl_divergence(p, q, kT=[1, 3])
-    np.testing.assert_allclose(summed.kl, [enumerated_kl(p, q, kT) for kT in (1, 3)], atol=1e-12)
-    sampled = bs.kl_divergence(p, q, kT=1, method="sampling", seed=0)
-    assert sampled.status == "converged" and abs(sampled.kl - summed.kl[0]) <= 4 * sampled.kl_err <= 0.2
-
-
-def test_the_divergence_needs_the_same_units_and_an_affordable_sum():
-    with pytest.raises(bs.InputError, match="same units"):
-        bs.kl_divergence(MODELS["rbm"], MODELS["ising"], kT=1)
-    with pytest.raises(bs.InputError, match="would take"):
-        bs.kl_divergence(*[bs.Ising.lattice((8, 8))] * 2, kT=1, method="exact")
 
 
 def test_compare_gives_each_model_its_own_numbers_and_the_paired_difference():
