@@ -1,16 +1,25 @@
 """Training, against scikit-learn's `BernoulliRBM`: `python -m benchmarks learning [WORD ...]`.
 
-The words are "defaults", "update", "tuned" and "inverse". Times are whole calls of `fit`, with its curves and report,
+The words are "defaults", "update", "tuned", "inverse", "sweeps" and "sums".
+Times are whole calls of `fit`, with its curves and report,
 except that of one update, which is the difference between a long call and a short one.
 """
 
 import time
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 import boltzsim as bs
 from benchmarks.harness import chosen, data_file, print_table, seconds
+from boltzsim.core.clock import Deadline
+from boltzsim.core.threads import Workers, serial_blas
+from boltzsim.learning.gradients import PersistentChains, learner_for
+from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Parameters
+from boltzsim.learning.settings import Settings
+from boltzsim.learning.sums import free_moments, solver_for
+from boltzsim.learning.training import fresh_start
 
 SEEDS = range(3)
 # The best by test likelihood among rates of 0.003, 0.01, 0.03 and 0.1, batches of 10 and 100, and runs of up to 4 s.
@@ -99,7 +108,47 @@ def inverse():
     yield "SK, 60 spins, kT = 0.7", f"{taken:.1f}", f"{np.sqrt(np.mean(errors**2)):.2f}", f"{abs(errors).max():.1f}"
 
 
+def shared_sweeps():
+    """An update of an RBM on its own sweeps, against one on the samplers' sweeps with BLAS for the products."""
+    for name, n_hidden in (("mushrooms", 16), ("MNIST", 500)):
+        rows, rng = train_and_test(name)[0][:6400], np.random.default_rng(0)
+        options = {"n_hidden": n_hidden, "method": "pcd", "updates": 500, "l2": 0, "seed": 0}
+        start, data = Parameters.of(bs.fit(bs.RBM, rows, kT=1, **options).model, 1), Observations.of(rows)
+        learner = learner_for(start, data, Settings("pcd", "adam", 1, 1e-4, 1, 128, 128), rng, Workers(1))
+        chains = PersistentChains(start.weights, start.typical_means(data.means), 128, 1, rng, Workers(1))
+        chains.start_from(np.pad(rows[:128], [(0, 0), (0, n_hidden)]))
+
+        def shared(learner=learner, chains=chains, rows=rows):
+            weights, biases = learner.optimizer.parameters(np.float32)
+            on = np.vstack([rows[:128], chains.run(weights, biases, 1)[:, : len(weights)]]).astype(np.float32)
+            hidden = 0.5 + 0.5 * np.tanh((on @ weights + biases[len(weights) :]) / 2)
+            on[128:] *= -1
+            learner.optimizer.set_gradient(on.T @ hidden, np.append(on.sum(axis=0), hidden.sum(axis=0)))
+            learner.optimizer.step(1e-9, 1, 0.0, 0.0)
+
+        with serial_blas:
+            own, other = seconds(partial(learner.update, 1, 0), 50), seconds(shared, 50)
+        yield f"{rows.shape[1]}x{n_hidden}", f"{own * 1e3:.3f}", f"{other * 1e3:.3f}", f"{other / own:.1f}x"
+
+
+def small_sums():
+    """The model's side of one exact gradient."""
+    for n_visible, n_hidden, restricted in ((9, 0, False), (14, 0, False), (16, 4, True), (112, 8, True)):
+        start = fresh_start(
+            Parameters.blank(n_visible, n_hidden, restricted), np.full(n_visible, 0.5), 0.3, np.random.default_rng(0)
+        )
+
+        def solved(start=start):
+            return solver_for(start, "moments").moments(np.ones(1), True, Workers(1), Deadline())
+
+        with serial_blas:
+            own, other = seconds(partial(free_moments, start, Workers(1)), 20), seconds(solved, 20)
+        yield repr(start.model()), f"{own * 1e3:.3f}", f"{other * 1e3:.3f}", f"{other / own:.1f}x"
+
+
 TABLES = {
+    "sweeps": (shared_sweeps, ["RBM", "Own sweeps, ms an update", "Shared sweeps", "Ratio"]),
+    "sums": (small_sums, ["Model", "Own sum, ms", "boltzsim.exact", "Ratio"]),
     "defaults": (defaults, ["Data", "Ours, worst of 3 seeds (MNIST: 1)", "Longest, s", "scikit-learn's defaults"]),
     "update": (update, ["scikit-learn's input", "Ours, ms an update", "scikit-learn, ms", "Ratio"]),
     "tuned": (tuned, ["Data", "scikit-learn, tuned", "s", "Ours, worst of 3 seeds", "updates", "s", "Ratio"]),

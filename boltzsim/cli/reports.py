@@ -148,6 +148,8 @@ def _footnotes(result: xr.Dataset) -> list[str]:
         lines.append(f"state: {shown}")
     if isinstance(remark := result.attrs.get("note"), str):
         lines.append(printable(remark))
+    if any(variable.attrs.get("units") == "nats" for variable in result.variables.values()):
+        lines.append("Likelihoods are in nats a row.")
     summed = "status" in result.variables and (result["status"] == EXACT).all() and "state" not in result
     if "seed" in result.attrs and (not summed or result.attrs.get("kind") == "compare"):
         lines.append(f"seed: {result.attrs['seed']}")

@@ -48,17 +48,17 @@ LONG_NAMES = {
     "point_seed": "seed given to each point",
     "point_error": "why a point is missing",
     # Learning
-    "log_likelihood": "log-likelihood of each row",
-    "mean_log_likelihood": "mean log-likelihood per row",
-    "row_sem": "standard error of the mean over rows",
+    "log_likelihood": "log-likelihood of each row, in nats",
+    "mean_log_likelihood": "mean log-likelihood, in nats per row",
+    "row_sem": "standard error of the mean over rows, in nats",
     "is_bound": "whether the likelihood is only a lower bound",
-    "kl": "KL divergence",
-    "likelihood_difference": "mean log-likelihood minus the first model's",
+    "kl": "KL divergence, in nats",
+    "likelihood_difference": "mean log-likelihood minus the first model's, in nats per row",
     "n_parameters": "number of couplings and biases",
     "update": "updates made",
-    "pseudo_likelihood": "log pseudo-likelihood per training row",
-    "train_log_likelihood": "log-likelihood per training row",
-    "validation_log_likelihood": "log-likelihood per validation row",
+    "pseudo_likelihood": "log pseudo-likelihood, in nats per training row",
+    "train_log_likelihood": "log-likelihood, in nats per training row",
+    "validation_log_likelihood": "log-likelihood, in nats per validation row",
     "trained_layer": "layer under training",
     "l1": "L1 penalty on the couplings",
     "l2": "L2 penalty on the couplings",
@@ -100,7 +100,8 @@ def build(
         described = LONG_NAMES.get(name.removesuffix("_err"))
         if described and name.endswith("_err"):
             described = f"standard error of {described}"
-        return xr.Variable(dims, values, {"long_name": described} if described else None)
+        attrs = {"long_name": described} if described else {}
+        return xr.Variable(dims, values, attrs | ({"units": "nats"} if "in nats" in (described or "") else {}))
 
     coords = dict(coords or {})
     if kT is not None:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +13,13 @@ from scipy.special import expit, log_expit
 from boltzsim.core.errors import require_extra
 from boltzsim.core.seeds import generator
 from boltzsim.core.threads import Workers, serial_blas
-from boltzsim.learning.adam import Descent
-from boltzsim.learning.gradients import RestrictedGradient, packed_rows
-from boltzsim.learning.learners import FirstOrder
+from boltzsim.learning.gradients import RbmAscent, packed_rows
+from boltzsim.learning.huge_terms import reduced
 from boltzsim.learning.log_likelihood import log_likelihood
-from boltzsim.learning.marginals import in_blocks, softplus
-from boltzsim.learning.parameters import Machine
+from boltzsim.learning.marginals import in_blocks
+from boltzsim.learning.parameters import Parameters
 from boltzsim.learning.settings import Settings, chain_method
+from boltzsim.learning.sums import softplus
 from boltzsim.learning.training import fresh_start, require_bounded
 from boltzsim.models import RBM
 from boltzsim.models.names import with_hidden_labels
@@ -75,6 +76,22 @@ def _one_pass(X: Any, batch_size: int, rng: np.random.Generator) -> Callable[[in
     return lambda index: group(index // together)[index % together]
 
 
+class _InPasses(RbmAscent):
+    """Takes its batches from passes over rows of probabilities."""
+
+    def __init__(self, start: Parameters, X: Any, starts: np.ndarray, settings: Settings, *running: Any) -> None:
+        self._starts, self._per_pass = starts, -(-X.shape[0] // settings.batch_size)
+        self._pass = lru_cache(maxsize=1)(lambda _: _one_pass(X, settings.batch_size, running[0]))
+        columns: Any = SimpleNamespace(means=_means(X))
+        super().__init__(start, columns, settings, *running)
+
+    def _first_states(self, rng: np.random.Generator) -> np.ndarray:
+        return self._starts
+
+    def _packed_batch(self, done: int) -> np.ndarray:
+        return self._pass(done // self._per_pass)(done % self._per_pass)
+
+
 class BernoulliRBM(_TheirRBM):
     """scikit-learn's `BernoulliRBM`, with the same arguments, attributes and methods, and `score`.
 
@@ -104,15 +121,15 @@ class BernoulliRBM(_TheirRBM):
             start = self._fresh_start(X, rng)
             self.h_samples_ = np.zeros((self.batch_size, self.n_components))
         else:
-            start = Machine.of(from_sklearn(self), 1.0)
+            start = Parameters.of(from_sklearn(self), 1.0)
         with serial_blas:
             starts = _drawn(expit(self.h_samples_ @ start.weights.T + start.biases[start.left]), rng)
         return self._train(X, start, starts, X.shape[0], 1, rng)
 
-    def _fresh_start(self, X: Any, rng: np.random.Generator) -> Machine:
+    def _fresh_start(self, X: Any, rng: np.random.Generator) -> Parameters:
         # Plain gradient steps are slow to leave small weights, and sparse hidden units give features that are too
         # small for a classifier with its default penalty.
-        shape = Machine.blank(X.shape[1], self.n_components, True)
+        shape = Parameters.blank(X.shape[1], self.n_components, True)
         spread = 2 / np.sqrt(max(shape.weights.shape))
         return fresh_start(shape, _means(X), spread, rng, hidden_on=self.n_components / 2)
 
@@ -121,30 +138,25 @@ class BernoulliRBM(_TheirRBM):
         return generator(int(state.randint(2**31)))
 
     def _train(
-        self, X: Any, start: Machine, starts: np.ndarray, batch_size: int, passes: int, rng: np.random.Generator
+        self, X: Any, start: Parameters, starts: np.ndarray, batch_size: int, passes: int, rng: np.random.Generator
     ) -> Self:
         _warn_unless_probabilities(X)
         per_pass = -(-X.shape[0] // batch_size)
         rate = float(self.learning_rate)
         settings = Settings(chain_method(start), "momentum", passes * per_pass, rate, 1, batch_size, len(starts))
-        pass_number = lru_cache(maxsize=1)(lambda _: _one_pass(X, batch_size, rng))
         with Workers() as workers, serial_blas:
-            descent = Descent(start, _means(X), settings, workers)
-            gradient = RestrictedGradient(
-                descent, lambda done: pass_number(done // per_pass)(done % per_pass), starts, settings, rng, workers
-            )
-            learner = FirstOrder(descent, gradient, settings)
+            learner = _InPasses(start, X, starts, settings, rng, workers)
             for done in range(settings.updates):
-                learner.update(done)
+                learner.update(done, done / settings.updates)
                 if self.verbose and settings.updates > 1 and (done + 1) % per_pass == 0:
-                    number, value = (done + 1) // per_pass, _pseudo_likelihoods(learner.machine(), X).mean()
+                    number, value = (done + 1) // per_pass, _pseudo_likelihoods(learner.parameters(), X).mean()
                     print(f"[{type(self).__name__}] Iteration {number}, pseudo-likelihood = {value:.2f}")
-            machine = learner.machine()
-            require_bounded(machine, start, settings.updates, settings)
-            hidden = _drawn(expit(gradient.chains() @ machine.weights + machine.biases[machine.right]), rng)
-        self.components_ = machine.weights.T.astype(X.dtype)
-        self.intercept_visible_, self.intercept_hidden_ = np.split(machine.biases.astype(X.dtype), [X.shape[1]])
-        self.h_samples_, self._n_features_out = hidden.astype(X.dtype), machine.n_hidden
+            parameters = learner.parameters()
+            require_bounded(parameters, start, settings.updates, settings)
+            hidden = _drawn(expit(learner.chains() @ parameters.weights + parameters.biases[parameters.right]), rng)
+        self.components_ = parameters.weights.T.astype(X.dtype)
+        self.intercept_visible_, self.intercept_hidden_ = np.split(parameters.biases.astype(X.dtype), [X.shape[1]])
+        self.h_samples_, self._n_features_out = hidden.astype(X.dtype), parameters.n_hidden
         return self
 
     def _checked(self, X: Any) -> Any:
@@ -154,7 +166,10 @@ class BernoulliRBM(_TheirRBM):
     def score_samples(self, X: Any) -> np.ndarray:
         """The pseudo-likelihood of each row, as in scikit-learn, but from up to 16 units and the same at every call."""
         X = self._checked(X)
-        return _pseudo_likelihoods(Machine.of(from_sklearn(self), 1.0), X)
+        rbm = from_sklearn(self)
+        # A fixed hidden unit's huge input would swamp the others in a sum over the layer.
+        hidden_bias = reduced(rbm, np.ones(1)).model.hidden_bias
+        return _pseudo_likelihoods(Parameters.of(RBM(rbm.weights, rbm.visible_bias, hidden_bias), 1.0), X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of the rows, with a checked ln Z; NaN, and a warning, if that is withheld."""
@@ -164,17 +179,17 @@ class BernoulliRBM(_TheirRBM):
         return found["mean_log_likelihood"].item()
 
 
-def _pseudo_likelihoods(machine: Machine, X: Any) -> np.ndarray:
+def _pseudo_likelihoods(parameters: Parameters, X: Any) -> np.ndarray:
     """n times the mean of ln P(v_i | the others) over evenly spaced units, the first chosen by the row's own values."""
-    n, weights, biases = machine.n_visible, machine.weights, machine.biases
+    n, weights, biases = parameters.n_visible, parameters.weights, parameters.biases
     probed, keys = min(n, _PROBED_UNITS), generator(0).integers(2**31, size=n)
 
     def of_block(indices: np.ndarray) -> np.ndarray:
         rows = _dense(X[indices]).astype(np.float64)
         units = (((rows > 0.5) @ keys)[:, None] + np.arange(probed) * n // probed) % n
-        changes, inputs = 1 - 2 * np.take_along_axis(rows, units, axis=1), rows @ weights + biases[machine.right]
+        changes, inputs = 1 - 2 * np.take_along_axis(rows, units, axis=1), rows @ weights + biases[parameters.right]
         flipped = softplus(inputs[:, None] + changes[..., None] * weights[units]).sum(axis=2) + changes * biases[units]
         return n * log_expit(softplus(inputs).sum(axis=1)[:, None] - flipped).mean(axis=1)
 
     with Workers() as workers:
-        return in_blocks(of_block, np.arange(X.shape[0]), n + probed * machine.n_hidden, workers)
+        return in_blocks(of_block, np.arange(X.shape[0]), n + probed * parameters.n_hidden, workers)

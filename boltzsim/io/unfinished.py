@@ -13,7 +13,8 @@ from boltzsim.core import results
 from boltzsim.core.errors import InputError
 from boltzsim.core.results import Fit
 from boltzsim.core.storage import PathLike
-from boltzsim.learning.parameters import Machine
+from boltzsim.kernels.learning.adam import stored_parameters
+from boltzsim.learning.parameters import Parameters
 from boltzsim.models import DBN
 
 Arrays = dict[str, np.ndarray]
@@ -66,9 +67,9 @@ def _draws(arrays: Arrays, settings: Settings, seed: int) -> xr.Dataset:
 class _Run(NamedTuple):
     """One training run of a fit: a trial of a penalty, or a start on all the data."""
 
-    machine: Machine
+    parameters: Parameters
     records: np.ndarray
-    update: int  # The one that `machine` is from.
+    update: int  # The one that `parameters` is from.
     is_finished: bool
 
     @property
@@ -79,7 +80,7 @@ class _Run(NamedTuple):
         """Starts come before trials, and finished runs before others. Then they rank as they do in `fit`."""
         score = -np.inf
         for record in self.records[self.records[:, _UPDATE] == self.update]:
-            penalty = self.machine.penalty(settings.get("l1") or 0, settings.get("l2") or 0)
+            penalty = self.parameters.penalty(settings.get("l1") or 0, settings.get("l2") or 0)
             score = record[_TRAIN] - penalty if np.isnan(record[_VALIDATION]) else record[_VALIDATION]
         return not self.is_trial, self.is_finished, score
 
@@ -87,9 +88,9 @@ class _Run(NamedTuple):
 def _runs(arrays: Arrays, settings: Settings) -> Iterator[_Run]:
     def kept(weights: np.ndarray, biases: np.ndarray, records: np.ndarray, is_finished: bool) -> _Run:
         restricted = len(biases) == sum(weights.shape)
-        machine = Machine(weights, biases, len(weights) - (0 if restricted else settings["n_hidden"]), restricted)
+        parameters = Parameters(weights, biases, len(weights) - (0 if restricted else settings["n_hidden"]), restricted)
         scores = records[:, _UPDATE if np.isnan(records[:, _VALIDATION]).all() else _VALIDATION]
-        return _Run(machine, records, int(records[scores.argmax(), _UPDATE]) if len(records) else 0, is_finished)
+        return _Run(parameters, records, int(records[scores.argmax(), _UPDATE]) if len(records) else 0, is_finished)
 
     for index in count():
         if f"finished{index}_weights" not in arrays:
@@ -102,11 +103,10 @@ def _runs(arrays: Arrays, settings: Settings) -> Iterator[_Run]:
     # A run goes on past its best record on the validation rows only once it has begun to overfit.
     is_past_best = len(run.records) and run.update < run.records[-1, _UPDATE]
     if "matrix_weights" in arrays and not is_past_best:
-        # Adam's and momentum's arrays are padded, and an RBM's hidden biases start after the padding.
-        (n_left, n_right), padded = run.machine.weights.shape, arrays["matrix_weights"]
-        units = np.r_[:n_left, len(padded) : len(padded) + n_right * run.machine.restricted]
-        weights, biases = padded[:n_left, :n_right].astype(float), arrays["biases"][units].astype(float)
-        run = run._replace(machine=run.machine._replace(weights=weights, biases=biases), update=int(arrays["done"]))
+        weights, biases = stored_parameters(arrays, run.parameters.weights.shape, run.parameters.n_units)
+        run = run._replace(
+            parameters=run.parameters._replace(weights=weights, biases=biases), update=int(arrays["done"])
+        )
     yield run
 
 
@@ -114,10 +114,10 @@ def _by_layer(runs: list[_Run], settings: Settings) -> list[list[_Run]] | None:
     """The runs of each layer of a DBN, or None if the file cannot tell a second start from the next layer."""
     sizes, layers = settings.get("n_hidden"), [[runs[0]]]
     for before, run in zip(runs, runs[1:], strict=False):
-        weights = before.machine.weights
+        weights = before.parameters.weights
         # By default only L-BFGS makes several starts, and only it works in float64.
         starts = settings.get("restarts") or (1 if (weights == weights.astype(np.float32)).all() else None)
-        if run.machine.weights.shape != weights.shape or (not before.is_trial and (run.is_trial or starts == 1)):
+        if run.parameters.weights.shape != weights.shape or (not before.is_trial and (run.is_trial or starts == 1)):
             layers.append([])
         elif not (before.is_trial or layers[-1][0].is_trial):
             is_next_alike = sizes is None or sizes[len(layers) : len(layers) + 1] == [len(weights)]
@@ -134,12 +134,12 @@ def _fit(runs: list[_Run], arrays: Arrays, settings: Settings, seed: int) -> Fit
     top = chosen[-1]
     model: Any
     if layers is None:
-        model = {f"run {index}": run.machine.model(kT) for index, run in enumerate(runs)}
+        model = {f"run {index}": run.parameters.model(kT) for index, run in enumerate(runs)}
     elif is_deep:
-        rbms: Any = [run.machine.model(kT) for run in chosen]
+        rbms: Any = [run.parameters.model(kT) for run in chosen]
         model = DBN(rbms)
     else:
-        model = top.machine.model(kT, settings.get("labels"))
+        model = top.parameters.model(kT, settings.get("labels"))
 
     curves = dict(zip(_CURVES, top.records.T, strict=True))
     coords = {"update": (("update",), curves.pop("update").astype(np.int64))}
@@ -149,7 +149,7 @@ def _fit(runs: list[_Run], arrays: Arrays, settings: Settings, seed: int) -> Fit
     variables |= {"model_update": ((), top.update), "finished": ((), "done" not in arrays)}
     if "parameters" in arrays:
         # L-BFGS measures its biases from the data's means, which are not stored. Its couplings need nothing more.
-        latest = runs[-1].machine
+        latest = runs[-1].parameters
         coupled = np.ones(latest.weights.shape, bool) if latest.restricted else ~np.tri(latest.n_units, dtype=bool)
         weights = np.zeros(coupled.shape)
         weights[coupled] = kT * arrays["parameters"][: coupled.sum()]

@@ -9,19 +9,20 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from boltzsim.core import results
-from boltzsim.core.arguments import positive_number, temperatures
+from boltzsim.core.arguments import temperatures, tolerance
 from boltzsim.core.clock import Deadline
 from boltzsim.core.errors import InputError
 from boltzsim.core.seeds import resolve_seed
 from boltzsim.estimates.thermodynamics import thermodynamics
-from boltzsim.learning.kl_divergence import worst_verdict
-from boltzsim.learning.log_likelihood import log_likelihood, mode_hints, row_sem, time_left
+from boltzsim.learning.huge_terms import reduced
+from boltzsim.learning.log_likelihood import log_likelihood, mode_hints, row_mean, row_sem, time_left
 from boltzsim.learning.parameters import count_parameters
 from boltzsim.models import DBN, RBM, BoltzmannMachine, EnergyModel, Model
 from boltzsim.models.data import matching_rows
 
 _THERMAL = ("energy", "entropy", "heat_capacity", "magnetization", "abs_magnetization", "susceptibility", "binder")
 _FROM_LIKELIHOOD = ("mean_log_likelihood", "row_sem", "log_z", "log_z_err")
+_BEST_FIRST = (results.EXACT, results.CONVERGED, results.IMPRECISE, results.FAILED)
 
 
 def _n_parameters(model: EnergyModel | DBN) -> int:
@@ -42,7 +43,7 @@ def _columns(likelihood: xr.Dataset, thermal: xr.Dataset | None, first: xr.Datas
     differences = likelihood["log_likelihood"].values - first["log_likelihood"].values
     z_errors = np.hypot(columns["log_z_err"], first["log_z_err"].values) * (likelihood is not first)
     columns |= {
-        "likelihood_difference": differences.mean(axis=1),
+        "likelihood_difference": row_mean(differences),
         "likelihood_difference_err": np.hypot(row_sem(differences), z_errors),
         "free_energy": -kT * columns["log_z"],
         "free_energy_err": kT * columns["log_z_err"],
@@ -50,8 +51,9 @@ def _columns(likelihood: xr.Dataset, thermal: xr.Dataset | None, first: xr.Datas
     for name in (name + suffix for name in _THERMAL for suffix in ("", "_err")):
         columns[name] = np.full(len(kT), np.nan) if thermal is None else thermal[name].values
     estimates = [likelihood] if thermal is None else [likelihood, thermal]
-    verdicts = [worst_verdict(*(estimate.isel(kT=index) for estimate in estimates)) for index in range(len(kT))]
-    status, reason = np.transpose(verdicts)
+    verdicts = [zip(estimate["status"].values, estimate["reason"].values, strict=True) for estimate in estimates]
+    worst = [max(each, key=lambda verdict: _BEST_FIRST.index(verdict[0])) for each in zip(*verdicts, strict=True)]
+    status, reason = np.transpose(worst)
     return columns | {"method_used": likelihood["method_used"].values, "status": status, "reason": reason}
 
 
@@ -78,10 +80,11 @@ def compare(
     if not named or not models:
         raise InputError('models must be a dict from names to models, as in {"BM": bm, "RBM": rbm}')
     kT, seed, deadline = temperatures(kT), resolve_seed(seed), Deadline(time_limit)
-    positive_number(tol, "tol")
+    tol, rtol = tolerance(tol, "tol"), tolerance(rtol, "rtol")
     hints = []
     for name, model in models.items():
         rows = matching_rows(data, model.names(slice(model.n_visible)), f"data for {name!r}")
+        reduced(model.rbms[-1] if isinstance(model, DBN) else model, kT)
         hints.append(mode_hints(model, rows, kT.min(), seed))
 
     shared: dict[str, Any] = {"kT": np.atleast_1d(kT), "method": method, "threads": threads, "progress": progress}

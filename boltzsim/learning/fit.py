@@ -19,17 +19,19 @@ from boltzsim.core.progress import progress_bar
 from boltzsim.core.results import Fit
 from boltzsim.core.storage import PathLike
 from boltzsim.core.threads import Workers, serial_blas
+from boltzsim.learning.huge_terms import reduced
 from boltzsim.learning.observations import Observations
-from boltzsim.learning.parameters import Machine
+from boltzsim.learning.parameters import Parameters
 from boltzsim.learning.report import Report, infinite_couplings, report_on
 from boltzsim.learning.selection import best_of, choose_l2, default_restarts
-from boltzsim.learning.settings import Options, resolve
-from boltzsim.learning.training import CURVES, UPDATE, Run, Task, Trainer
+from boltzsim.learning.settings import Settings, resolve
+from boltzsim.learning.training import CURVES, UPDATE, Trainer, TrainingRun, TrainingTask
 from boltzsim.models import DBN, RBM, BoltzmannMachine
 from boltzsim.models.data import binary_rows, matching_rows
 from boltzsim.models.names import by_name, split_names, with_hidden_labels
 from boltzsim.models.parameters import Labels
 
+_LARGEST_WEIGHT = 1e5  # in units of kT; training is in float32
 _REPORTS, _LIFTS = 3, 4
 _BYTES_PER_WEIGHT = 400  # L-BFGS's memory, or Adam's with the models of all trials
 
@@ -82,7 +84,7 @@ def fit(
     and `reason`. With `checkpoint`, a file, a run that was killed goes on to the same result.
     """
     kT = one_temperature(kT)
-    options = Options(method, optimizer, k, updates, batch_size, chains, restarts, learning_rate, centered, l1, l2)
+    options = Settings(method, optimizer, updates, learning_rate, k, batch_size, chains, centered, l1, l2, restarts)
     options = options.checked()
     is_fresh = isinstance(model, type)
     if not issubclass(model if is_fresh else type(model), RBM | BoltzmannMachine | DBN):
@@ -115,17 +117,18 @@ def fit(
     stored = Checkpoint(checkpoint, asked | identity, seed)
 
     layers: list[Any] = []
-    outcomes: list[tuple[Run, Report]] = []
+    outcomes: list[tuple[TrainingRun, Report]] = []
     with Workers(threads) as workers, progress_bar(progress, "fit") as report, serial_blas:
         trainer = Trainer(stored, workers, report)
         for layer, (shape, start) in enumerate(zip(shapes, starts, strict=True)):
             if layer:
-                below, rng = outcomes[-1][0].machine, trainer.rng(layer, _LIFTS)
+                below, rng = outcomes[-1][0].parameters, trainer.rng(layer, _LIFTS)
                 train, held, labels = _lifted(train, below, rng), held and _lifted(held, below, rng), None
-            task = Task(shape, train, held, None if start is None else Machine.of(start, kT))
+            task = TrainingTask(shape, train, held, None if start is None else _start(start, kT, train))
             outcomes.append(_train_layer(trainer, task, options, labels, layer))
             names = with_hidden_labels(labels, shape.n_hidden) if start is None else start.labels
-            layers.append(outcomes[-1][0].machine.model(kT, names))
+            excess = 0.0 if start is None else reduced(start, np.array(kT)).excess
+            layers.append(outcomes[-1][0].parameters.model(kT, names, excess))
         trainer.finish()
     if not (l1 or l2) and not shapes[0].n_hidden and (infinite := infinite_couplings(task, labels)):
         remedy = f"l2={outcomes[0][1].l2:.2g} sets its size" if outcomes[0][1].l2 else "pass l2 to set its size"
@@ -133,8 +136,8 @@ def fit(
     return Fit(DBN(layers) if is_deep else layers[0], _history(outcomes, is_deep, stored.seed, asked))
 
 
-def _shapes(model: Any, n_visible: int, n_hidden: Any) -> list[Machine]:
-    """One blank machine for each layer."""
+def _shapes(model: Any, n_visible: int, n_hidden: Any) -> list[Parameters]:
+    """Blank parameters for each layer."""
     if isinstance(model, DBN | RBM | BoltzmannMachine):
         sizes = [layer.n_hidden for layer in (model.rbms if isinstance(model, DBN) else [model])]
         if n_hidden is not None and np.ravel(n_hidden).tolist() != sizes:
@@ -150,10 +153,22 @@ def _shapes(model: Any, n_visible: int, n_hidden: Any) -> list[Machine]:
     pairs = list(zip([n_visible, *sizes], sizes, strict=False))
     n_weights = sum(below * above if restricted else (below + above) ** 2 for below, above in pairs)
     require_memory(_BYTES_PER_WEIGHT * n_weights, f"training {n_weights:,} weights", "use fewer units")
-    return [Machine.blank(below, above, restricted) for below, above in pairs]
+    return [Parameters.blank(below, above, restricted) for below, above in pairs]
 
 
-def _train_layer(trainer: Trainer, task: Task, options: Options, labels: Labels, layer: int) -> tuple[Run, Report]:
+def _start(model: RBM | BoltzmannMachine, kT: float, data: Observations) -> Parameters:
+    """The parameters to go on from. A bias that fixes its unit is cut down for training, and put back after it."""
+    smaller = reduced(model, np.array(kT))
+    if smaller.log_factors(data.rows, kT).any():
+        raise InputError("a huge bias of the model forbids rows of the data, and no training can undo it; lower it")
+    if abs(model.weights).max() / _LARGEST_WEIGHT > kT:
+        raise InputError(f"training would lose the digits beside a weight of over {_LARGEST_WEIGHT:.0e} kT; lower it")
+    return Parameters.of(smaller.model, kT)
+
+
+def _train_layer(
+    trainer: Trainer, task: TrainingTask, options: Settings, labels: Labels, layer: int
+) -> tuple[TrainingRun, Report]:
     settings = resolve(options, task.shape, task.data, is_fresh=task.start is None)
     if options.l1 is None and options.l2 is None:
         settings = replace(settings, l2=choose_l2(trainer, task, settings, layer))
@@ -161,7 +176,7 @@ def _train_layer(trainer: Trainer, task: Task, options: Options, labels: Labels,
     return run, report_on(run, task, settings, labels, trainer.rng(layer, _REPORTS), trainer.workers)
 
 
-def _lifted(data: Observations, below: Machine, rng: np.random.Generator) -> Observations:
+def _lifted(data: Observations, below: Parameters, rng: np.random.Generator) -> Observations:
     """Draws of the hidden layer: the data on which the next RBM raises the network's likelihood bound."""
 
     def hidden(rows: np.ndarray) -> np.ndarray:
@@ -171,7 +186,7 @@ def _lifted(data: Observations, below: Machine, rng: np.random.Generator) -> Obs
     return data.redrawn(hidden)
 
 
-def _history(outcomes: list[tuple[Run, Report]], is_deep: bool, seed: int, asked: dict[str, Any]) -> xr.Dataset:
+def _history(outcomes: list[tuple[TrainingRun, Report]], is_deep: bool, seed: int, asked: dict[str, Any]) -> xr.Dataset:
     runs, reports = zip(*outcomes, strict=True)
     layers = np.concatenate([np.full(len(run.records), layer) for layer, run in enumerate(runs)])
     firsts = np.cumsum([0, *(run.records[-1, UPDATE] + 1 for run in runs)])

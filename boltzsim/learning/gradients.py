@@ -1,21 +1,21 @@
-"""Sampled gradients: a batch of the data against chains, for RBMs and for general Boltzmann machines."""
+"""Gradient ascent, with an exact gradient or with the moments of a batch of data minus those of chains.
 
-from collections.abc import Callable
-from typing import Protocol
+The chains start from the batch in contrastive divergence (Hinton 2002). Otherwise they persist from update to update
+(Younes 1989; Tieleman 2008), alone or as ladders of parallel tempering (Desjardins et al. 2010).
+"""
 
 import numpy as np
 
 from boltzsim.core.seeds import generator
 from boltzsim.core.threads import Workers
-from boltzsim.kernels.learning.rbm_sweeps import Layer, Lists, Mixture, add_rows, jump_chains, sweep_rows, tally_rows
-from boltzsim.kernels.simd.bits import LIST_SLACK
-from boltzsim.kernels.simd.randomness import STREAM_SHAPE, seed_words
-from boltzsim.kernels.simd.vectors import aligned, aligned_zeros
-from boltzsim.learning.adam import Descent, float_rows, padded
-from boltzsim.learning.objectives import clamped_moments, moments_from_products
+from boltzsim.kernels.learning.adam import Optimizer
+from boltzsim.kernels.learning.rbm_sweeps import RbmChains
+from boltzsim.learning.lbfgs import LBFGS
+from boltzsim.learning.objectives import objective_for
 from boltzsim.learning.observations import Observations
-from boltzsim.learning.parameters import Machine, Moments
-from boltzsim.learning.settings import Settings
+from boltzsim.learning.parameters import Moments, Parameters
+from boltzsim.learning.settings import SAMPLED_METHODS, Settings
+from boltzsim.learning.sums import clamped
 from boltzsim.samplers.replicas import Replicas
 from boltzsim.samplers.system import FullWeights
 
@@ -27,34 +27,62 @@ _CLAMPED_WARMUP = 4
 _UPDATES_PER_JUMP = 4
 
 
-class Gradient(Protocol):
-    def measure(self, done: int) -> None:
-        """Put the gaps for the update after `done` others into the descent."""
+class GradientAscent:
+    """Steps whose size falls linearly to 0, which averages out the noise of the last ones."""
 
-    def snapshot(self) -> Arrays: ...
+    def __init__(
+        self, start: Parameters, data: Observations, settings: Settings, rng: np.random.Generator, workers: Workers
+    ) -> None:
+        self._start, self._data, self._settings, self._workers = start, data, settings, workers
+        self._means, self._seed = start.typical_means(data.means), int(rng.integers(2**63))
+        self.optimizer = Optimizer(*start[:2], self._means, settings.optimizer, settings.centered, workers)
+        self._replicas: dict[str, PersistentChains] = {}
+        self._arrays = self.optimizer.arrays()  # With the replicas, all that one update leaves for the next.
+        self._draw: tuple[int, np.ndarray] = -1, np.empty(0)
+        self._prepare(rng)
 
-    def restore(self, arrays: Arrays) -> None: ...
+    def _prepare(self, rng: np.random.Generator) -> None:
+        self._objective = objective_for(self._settings.method, self._data, self._workers)
 
+    def set_gradient(self, done: int) -> None:
+        self.optimizer.set_gradient(*self._objective(self.parameters())[1])
 
-class Batches:
-    """The indices of the rows for each update. They depend on nothing but the seed and the update's number."""
+    def update(self, done: int, progress: float) -> bool:
+        """Make the update after `done` others, at `progress` from 0 to 1. There is always something left to gain."""
+        self.set_gradient(done)
+        settings = self._settings
+        self.optimizer.step(settings.learning_rate * (1 - progress), done + 1, settings.l1, settings.l2)
+        return True
 
-    def __init__(self, data: Observations, batch_size: int, seed: int) -> None:
-        self._data, self._size, self._seed = data, batch_size, seed
-        self._per_draw = -(-max(_ROWS_DRAWN_AT_ONCE, len(data.rows)) // batch_size)
-        self._draw, self._rows = -1, np.empty((0, batch_size), np.intp)
+    def parameters(self) -> Parameters:
+        return self._start.with_values(*self.optimizer.parameters())
 
-    def __call__(self, done: int) -> np.ndarray:
-        draw, place = divmod(done, self._per_draw)
-        if draw != self._draw:
-            rows = self._data.draw(self._per_draw * self._size, generator(self._seed, draw))
-            self._draw, self._rows = draw, rows.reshape(self._per_draw, self._size)
-        return self._rows[place]
+    def snapshot(self) -> Arrays:
+        parts = self._replicas.items()
+        return self._arrays | {f"{role}/{k}": array for role, part in parts for k, array in part.snapshot().items()}
 
+    def restore(self, arrays: Arrays) -> None:
+        for name, own in self._arrays.items():
+            own[...] = arrays[name]
+        for role, part in self._replicas.items():
+            part.restore({k.removeprefix(f"{role}/"): array for k, array in arrays.items() if k.startswith(role)})
 
-def rungs_for(n_units: int) -> int:
-    """The distance between hot and cold grows as the root of the size."""
-    return int(np.clip(1.5 * np.sqrt(n_units), 6, 32))
+    def _batch(self, done: int) -> np.ndarray:
+        """The indices of the rows for an update. They depend on nothing but the seed and its number."""
+        size = self._settings.batch_size
+        per_draw = -(-max(_ROWS_DRAWN_AT_ONCE, len(self._data.rows)) // size)
+        if (draw := done // per_draw) != self._draw[0]:
+            self._draw = draw, self._data.draw(per_draw * size, generator(self._seed, 0, draw)).reshape(-1, size)
+        return self._draw[1][done % per_draw]
+
+    def _free_chains(self, starts: np.ndarray, rng: np.random.Generator) -> "PersistentChains":
+        # The distance between hot and cold grows as the root of the size.
+        rungs = int(np.clip(1.5 * np.sqrt(len(self._means)), 6, 32)) if self._settings.method == "tempering" else 1
+        self._replicas["free"] = PersistentChains(
+            self._start.weights, self._means, len(starts), rungs, rng, self._workers
+        )
+        self._replicas["free"].start_from(starts)
+        return self._replicas["free"]
 
 
 class PersistentChains:
@@ -85,178 +113,98 @@ class PersistentChains:
 
 
 def packed_rows(rows: np.ndarray) -> np.ndarray:
-    packed = np.zeros((len(rows), padded(rows.shape[1]) // 8), np.uint8)
-    packed[:, : -(-rows.shape[1] // 8)] = np.packbits(rows, axis=1, bitorder="little")
-    return packed
+    return np.packbits(rows, axis=1, bitorder="little")
 
 
-def _lists(n_rows: int, longest: int) -> Lists:
-    return Lists(aligned_zeros((n_rows, longest + LIST_SLACK), np.uint32), aligned_zeros(n_rows, np.uint32))
-
-
-def _layer(n_rows: int, size: int, weights: np.ndarray, biases: np.ndarray) -> Layer:
-    bits = aligned_zeros((n_rows, padded(size) // 8), np.uint8)
-    return Layer(size, bits, _lists(n_rows, size), float_rows(n_rows, size), weights, biases)
-
-
-class RestrictedGradient:
-    """For an RBM. The batch and the chains are rows of one table, and both use the hidden units' probabilities.
-
-    `batch(done)` gives packed rows of the data, and `starts` the chains' first visible states.
-    """
-
-    def __init__(
-        self,
-        descent: Descent,
-        batch: Callable[[int], np.ndarray],
-        starts: np.ndarray,
-        settings: Settings,
-        rng: np.random.Generator,
-        workers: Workers,
-    ) -> None:
-        self._descent, self._batch, self._settings = descent, batch, settings
-        machine, matrices, vectors = descent.machine(), descent.matrices, descent.vectors
-        n_rows = settings.batch_size + settings.chains
-        self._visible = _layer(n_rows, machine.n_visible, matrices.transposed, vectors.biases[: vectors.right])
-        self._hidden = _layer(n_rows, machine.n_hidden, matrices.weights, vectors.biases[vectors.right :])
-        self._by_unit = _lists(machine.n_visible, n_rows)
-        self._zeros, self._hidden_means = np.zeros_like(self._hidden.biases), vectors.means[vectors.right :]
-        counts = np.array([settings.batch_size, settings.chains])
-        self._shares = np.repeat([1, -1] / counts, counts).astype(np.float32)
-        self._streams = aligned(seed_words(rng, (n_rows, *STREAM_SHAPE)))
-        self._data_bits, self._chain_bits = np.split(self._visible.bits, [settings.batch_size])
-        self._chain_bits[...] = packed_rows(starts)
-        self._ladders = self._mixture = None
-        if settings.method == "jumps":
-            inputs, terms = float_rows(machine.n_hidden, settings.batch_size), float_rows(n_rows, settings.batch_size)
-            offsets = np.full(padded(settings.batch_size), -1e30, np.float32)
-            self._mixture = Mixture(inputs, offsets, terms, np.zeros(n_rows, np.float32))
+class RbmAscent(GradientAscent):
+    def _prepare(self, rng: np.random.Generator) -> None:
+        settings, starts = self._settings, self._first_states(rng)
+        self._table = table = RbmChains(self.optimizer, settings.batch_size, settings.chains, rng)
+        table.chains[...] = packed_rows(starts)
+        self._arrays |= {"chain_bits": table.chains, "streams": table.streams}
         if settings.method == "tempering":
-            means = machine.typical_means(vectors.means[: machine.n_visible])
-            self._ladders = PersistentChains(
-                machine.weights, means, settings.chains, rungs_for(len(means)), rng, workers
-            )
-            self._ladders.start_from(np.pad(starts, [(0, 0), (0, machine.n_hidden)]))
+            self._free_chains(np.pad(starts, [(0, 0), (0, self._start.n_hidden)]), rng)
 
-    def measure(self, done: int) -> None:
-        descent, settings, visible = self._descent, self._settings, self._visible
-        self._data_bits[...] = self._batch(done)
-        if self._ladders is not None:
-            machine = descent.machine()
-            self._chain_bits[...] = packed_rows(self._ladders.run(*machine[:2], settings.k)[:, : visible.size])
-        elif settings.method == "cd":
-            self._chain_bits[...] = np.resize(self._data_bits, self._chain_bits.shape)
-        elif self._mixture is not None and done % _UPDATES_PER_JUMP == 0:
-            jump_chains(visible, self._hidden, self._streams, self._mixture, settings.batch_size)
-            self._data_bits[...] = self._batch(done)
-        descent.in_parts(self._sweep, settings.chains)
-        tally_rows(visible, self._hidden, self._shares, self._by_unit, descent.vectors.gaps, self._hidden_means)
-        descent.in_parts(self._multiply, visible.size)
+    def _first_states(self, rng: np.random.Generator) -> np.ndarray:
+        self._packed = packed_rows(self._data.rows)
+        return self._data.rows[self._data.draw(self._settings.chains, rng)]
+
+    def _packed_batch(self, done: int) -> np.ndarray:
+        return self._packed.take(self._batch(done), axis=0)
+
+    def set_gradient(self, done: int) -> None:
+        method, k, table = self._settings.method, self._settings.k, self._table
+        table.batch[...] = self._packed_batch(done)
+        if method == "tempering":
+            states = self._replicas["free"].run(*self.optimizer.parameters(), k)
+            table.chains[...], k = packed_rows(states[:, : self._start.n_visible]), 0
+        elif method == "cd":
+            table.chains[...] = np.resize(table.batch, table.chains.shape)
+        elif method == "jumps" and done % _UPDATES_PER_JUMP == 0:
+            table.jump()
+            table.batch[...] = self._packed_batch(done)
+        table.set_gradient(k)
 
     def chains(self) -> np.ndarray:
         """Their visible states."""
-        return np.unpackbits(self._chain_bits, axis=1, count=self._visible.size, bitorder="little")
-
-    def _sweep(self, start: int, stop: int) -> None:
-        """These chains, and a like share of the batch."""
-        size, chains = self._settings.batch_size, self._settings.chains
-        table = self._visible, self._hidden, self._streams, self._shares
-        sweep_rows(*table, start * size // chains, stop * size // chains, 0)
-        sweep_rows(*table, size + start, size + stop, self._settings.k if self._ladders is None else 0)
-
-    def _multiply(self, start: int, stop: int) -> None:
-        add_rows(self._by_unit, self._hidden.values, self._zeros, self._descent.matrices.gaps, start, stop)
-
-    def snapshot(self) -> Arrays:
-        own = {"chain_bits": self._chain_bits, "streams": self._streams}
-        return own | (self._ladders.snapshot() if self._ladders else {})
-
-    def restore(self, arrays: Arrays) -> None:
-        self._chain_bits[...], self._streams[...] = arrays["chain_bits"], arrays["streams"]
-        if self._ladders:
-            self._ladders.restore(arrays)
+        return np.unpackbits(self._table.chains, axis=1, count=self._start.n_visible, bitorder="little")
 
 
-class GeneralGradient:
-    """For a Boltzmann machine.
+class BoltzmannAscent(GradientAscent):
+    """In the clamped phase, few hidden units are summed. More are sampled, by a persistent chain for each row."""
 
-    In the clamped phase, few hidden units are summed. More are sampled, by a chain for each row that goes on from
-    where that row's last one stopped.
-    """
-
-    def __init__(
-        self, descent: Descent, data: Observations, settings: Settings, rng: np.random.Generator, workers: Workers
-    ) -> None:
-        self._descent, self._data, self._settings = descent, data, settings
-        self._batches = Batches(data, settings.batch_size, int(rng.integers(2**63)))
-        self._jump_seed = int(rng.integers(2**63))
-        machine = descent.machine()
-        means = machine.typical_means(data.means)
-        rungs = rungs_for(machine.n_units) if settings.method == "tempering" else 1
-        self._free = PersistentChains(machine.weights, means, settings.chains, rungs, rng, workers)
-        self._hidden = rng.integers(2, size=(len(data.rows), machine.n_hidden), dtype=np.int8)
+    def _prepare(self, rng: np.random.Generator) -> None:
+        data, settings, split, n_hidden = self._data, self._settings, self._start.n_visible, self._start.n_hidden
+        self._hidden = self._arrays["hidden"] = rng.integers(2, size=(len(data.rows), n_hidden), dtype=np.int8)
         starts = data.draw(settings.chains, rng)
-        self._free.start_from(np.hstack([data.rows[starts], self._hidden[starts]]))
-        self._clamped = None
+        self._free = self._free_chains(np.hstack([data.rows[starts], self._hidden[starts]]), rng)
         # Contrastive divergence starts from clamped states, which a sum does not give.
-        if machine.n_hidden > (0 if settings.method == "cd" else _MOST_SUMMED_HIDDEN):
-            among = machine.weights[machine.n_visible :, machine.n_visible :]
-            self._clamped = PersistentChains(among, means[machine.n_visible :], settings.batch_size, 1, rng, workers)
+        if n_hidden > (0 if settings.method == "cd" else _MOST_SUMMED_HIDDEN):
+            among = self._start.weights[split:, split:], self._means[split:]
+            self._replicas["clamped"] = PersistentChains(*among, settings.batch_size, 1, rng, self._workers)
 
-    def measure(self, done: int) -> None:
-        machine, settings, batch = self._descent.machine(), self._settings, self._batches(done)
-        rows, split = self._data.rows[batch], machine.n_visible
-        if self._clamped is not None:
-            self._clamped.start_from(self._hidden[batch])
+    def _data_moments(self, parameters: Parameters, done: int) -> Moments:
+        settings, split, chains = self._settings, parameters.n_visible, self._replicas.get("clamped")
+        if not (parameters.n_hidden or settings.method == "cd"):
+            return self._data.moments
+        rows = self._data.rows[batch := self._batch(done)]
+        if chains:
+            chains.start_from(self._hidden[batch])
             sweeps = min(_CLAMPED_WARMUP + settings.k, Replicas.MOST_SWEEPS_WITH_INPUTS)
-            among, inputs = machine.weights[split:, split:], rows @ machine.weights[:split, split:]
-            self._hidden[batch] = hidden = self._clamped.run(among, machine.biases[split:], sweeps, inputs)
+            among, inputs = parameters.weights[split:, split:], rows @ parameters.weights[:split, split:]
+            self._hidden[batch] = hidden = chains.run(among, parameters.biases[split:], sweeps, inputs)
             rows = np.hstack([rows, hidden])
+        elif parameters.n_hidden:
+            return clamped(parameters, rows.astype(np.float64))[1](np.full(len(rows), 1 / len(rows)))
         if settings.method == "cd":
-            rows = np.resize(rows, (settings.chains, machine.n_units))
-            self._free.start_from(rows)
+            self._free.start_from(rows := np.resize(rows, (settings.chains, parameters.n_units)))
+        return _moments_of(rows)
 
-        if settings.method == "cd" or self._clamped is not None:
-            clamped = _moments_of(rows)
-        elif machine.n_hidden:
-            _, clamped = clamped_moments(machine, [(rows.astype(np.float64), np.full(len(rows), 1 / len(rows)))])
-        else:
-            clamped = moments_from_products(self._data.products)
-        states = self._free.run(machine.weights, machine.biases, settings.k)
-        if settings.method == "jumps" and done % _UPDATES_PER_JUMP == 0:
-            states = mirrored(machine, states, generator(self._jump_seed, done))
-            self._free.start_from(states)
-        self._descent.set_gaps(clamped.plus(_moments_of(states), -1), clamped.means)
-
-    def snapshot(self) -> Arrays:
-        clamped = self._clamped.snapshot() if self._clamped else {}
-        return self._free.snapshot() | {"hidden": self._hidden} | {f"clamped_{k}": v for k, v in clamped.items()}
-
-    def restore(self, arrays: Arrays) -> None:
-        self._hidden[...] = arrays["hidden"]
-        self._free.restore(arrays)
-        if self._clamped:
-            self._clamped.restore(
-                {k.removeprefix("clamped_"): v for k, v in arrays.items() if k.startswith("clamped_")}
-            )
+    def set_gradient(self, done: int) -> None:
+        of_data = self._data_moments(parameters := self.parameters(), done)
+        states = self._free.run(parameters.weights, parameters.biases, self._settings.k)
+        if self._settings.method == "jumps" and done % _UPDATES_PER_JUMP == 0:
+            self._free.start_from(states := mirrored(parameters, states, generator(self._seed, 1, done)))
+        self.optimizer.set_gradient(*of_data.plus(_moments_of(states), -1), of_data.means)
 
 
-def mirrored(machine: Machine, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def mirrored(parameters: Parameters, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A heat-bath choice between each boolean state and its opposite, which single flips reach slowly in a magnet."""
-    log_odds = (1 - 2.0 * states) @ (machine.biases + machine.weights.sum(axis=1) / 2)
+    log_odds = (1 - 2.0 * states) @ (parameters.biases + parameters.weights.sum(axis=1) / 2)
     return states ^ (rng.logistic(size=len(states)) < log_odds)[:, None]
 
 
 def _moments_of(states: np.ndarray) -> Moments:
     on = states.astype(np.float32)
-    return moments_from_products(on.T @ on / np.float64(len(on)))
+    return Moments.of_products(on.T @ on / np.float64(len(on)))
 
 
-def sampled_gradient(
-    descent: Descent, data: Observations, settings: Settings, rng: np.random.Generator, workers: Workers
-) -> Gradient:
-    if not descent.machine().restricted:
-        return GeneralGradient(descent, data, settings, rng, workers)
-    batches, packed = Batches(data, settings.batch_size, int(rng.integers(2**63))), packed_rows(data.rows)
-    starts = data.rows[data.draw(settings.chains, rng)]
-    return RestrictedGradient(descent, lambda done: packed.take(batches(done), axis=0), starts, settings, rng, workers)
+def learner_for(
+    start: Parameters, data: Observations, settings: Settings, rng: np.random.Generator, workers: Workers
+) -> GradientAscent | LBFGS:
+    if settings.optimizer == "lbfgs":
+        return LBFGS(start, objective_for(settings.method, data, workers), data.means, settings)
+    kind = (
+        GradientAscent if settings.method not in SAMPLED_METHODS else RbmAscent if start.restricted else BoltzmannAscent
+    )
+    return kind(start, data, settings, rng, workers)

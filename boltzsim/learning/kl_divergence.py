@@ -18,7 +18,8 @@ from boltzsim.estimates.log_z import log_z
 from boltzsim.estimates.sample import sample
 from boltzsim.estimates.search import METHODS
 from boltzsim.learning.log_likelihood import row_sem, time_left
-from boltzsim.learning.marginals import Marginal, numbered_states
+from boltzsim.learning.marginals import Marginal
+from boltzsim.learning.sums import numbered_states
 from boltzsim.models import EnergyModel, require_energy_model
 from boltzsim.models.names import order_of
 

@@ -1,7 +1,6 @@
 """Sums over hidden units: ln Σ_h exp(-E(v, h) / kT) for rows of visible units."""
 
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,38 +8,11 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import entr, expit
 
 from boltzsim.core.threads import Workers, serial_blas
+from boltzsim.learning.sums import SECONDS_PER_TERM, TERMS_AT_ONCE, Enumeration, own_log_weights, row_terms, softplus
 from boltzsim.models import RBM, BoltzmannMachine, EnergyModel
-from boltzsim.models.parameters import read_only
 
-SECONDS_PER_TERM = 5e-9  # One exponential, with its share of the products around it.
-TERMS_AT_ONCE = 2**17
 _LARGEST_GROUP = 22
 _MEAN_FIELD_SWEEPS = 30
-
-
-@lru_cache(maxsize=8)
-def _small_table(n_units: int) -> np.ndarray:
-    return read_only(numbered_states(n_units, 0, 2**n_units))
-
-
-def numbered_states(n_units: int, start: int, stop: int, dtype: type = np.float64) -> np.ndarray:
-    """States as 0/1. State k has unit i on where bit i of k is set."""
-    octets = np.arange(start, stop, dtype="<u8")[:, None].view(np.uint8)
-    return np.unpackbits(octets, axis=1, count=n_units, bitorder="little").astype(dtype)
-
-
-def all_states(n_units: int) -> np.ndarray:
-    return _small_table(n_units) if n_units <= 14 else numbered_states(n_units, 0, 2**n_units)
-
-
-def own_log_weights(states: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
-    """-E of 0/1 states under symmetric weights."""
-    return np.einsum("ij,ij->i", states @ weights / 2 + biases, states)
-
-
-def softplus(inputs: np.ndarray) -> np.ndarray:
-    """ln(1 + exp(x)), several times faster than np.logaddexp."""
-    return np.maximum(inputs, 0) + np.log1p(np.exp(-np.abs(inputs)))
 
 
 def in_blocks(
@@ -81,9 +53,8 @@ class Marginal:
     @property
     def seconds_per_row(self) -> float:
         model = self._model
-        products = model.n_visible * (model.n_hidden if isinstance(model, RBM) else model.n_units) / 50
-        hidden = model.n_hidden + _MEAN_FIELD_SWEEPS * len(self._bounded) + sum(2 ** len(g) for g in self._summed)
-        return SECONDS_PER_TERM * (model.n_visible / 4 + products + hidden)
+        coupled = _MEAN_FIELD_SWEEPS * len(self._bounded) + sum(2 ** len(group) for group in self._summed)
+        return SECONDS_PER_TERM * (row_terms(model.n_visible, model.n_hidden, True) + coupled)
 
     def log_weights(self, rows: np.ndarray, kT: float, workers: Workers) -> np.ndarray:
         """For checked 0/1 rows, whatever the model's own coding."""
@@ -109,7 +80,7 @@ class Marginal:
             return sp.csr_array(weights[split + units][:, split + units]).toarray()
 
         with serial_blas:
-            groups = [(units, _GroupSum(among(units))) for units in self._summed]
+            groups = [(units, Enumeration(among(units))) for units in self._summed]
         bounded = among(self._bounded)
 
         def of_block(block: np.ndarray) -> np.ndarray:
@@ -117,7 +88,7 @@ class Marginal:
             inputs = v @ across + biases[split:]
             total = own_log_weights(v, visible, biases[:split]) + softplus(inputs[:, self._lone]).sum(axis=1)
             for units, group_sum in groups:
-                total += group_sum(inputs[:, units])
+                total += group_sum(inputs[:, units])[0]
             if self.is_bound:
                 total += _mean_field_bound(inputs[:, self._bounded], bounded)
             return total - model.offset / kT
@@ -126,29 +97,8 @@ class Marginal:
         return in_blocks(of_block, rows, terms, workers)
 
 
-class _GroupSum:
-    """Sums a group of coupled units for many inputs, as a table of its first half against its second."""
-
-    def __init__(self, weights: np.ndarray) -> None:
-        self._half = half = len(weights) // 2
-        self._first, self._second = all_states(half), all_states(len(weights) - half)
-        self._own = (
-            self._first @ weights[:half, half:] @ self._second.T
-            + own_log_weights(self._first, weights[:half, :half], np.zeros(1))[:, None]
-            + own_log_weights(self._second, weights[half:, half:], np.zeros(1))
-        )
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        table = self._own + (inputs[:, : self._half] @ self._first.T)[:, :, None]
-        table += (inputs[:, self._half :] @ self._second.T)[:, None, :]
-        table = table.reshape(len(inputs), self._own.size)
-        peak = table.max(axis=1)
-        table -= peak[:, None]
-        return peak + np.log(np.exp(table, out=table).sum(axis=1))
-
-
 def _mean_field_bound(inputs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The better of two climbs, from each unit's own input and from all units on. Any means give a true bound."""
+    """ln Z ≥ entropy - mean energy, for any independent units. Takes the better of two climbs."""
     bounds = []
     for means in (np.asfortranarray(expit(inputs)), np.ones(inputs.shape, order="F")):
         for _ in range(_MEAN_FIELD_SWEEPS):

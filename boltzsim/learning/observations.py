@@ -9,7 +9,8 @@ import numpy as np
 
 from boltzsim.core.arguments import real_array
 from boltzsim.core.errors import InputError
-from boltzsim.learning.marginals import TERMS_AT_ONCE
+from boltzsim.learning.parameters import Moments
+from boltzsim.learning.sums import TERMS_AT_ONCE
 
 _TOO_FEW_TO_HOLD_OUT = 8
 _MOST_SYMMETRIC_PATTERNS = 256
@@ -77,10 +78,8 @@ class Observations:
         return sum((weights @ rows for rows, weights in self.blocks()), np.zeros(self.rows.shape[1]))
 
     @cached_property
-    def products(self) -> np.ndarray:
-        """The mean product of each two columns, with the means on the diagonal."""
-        total = sum(rows.T @ (weights[:, None] * rows) for rows, weights in self.blocks())
-        return (total + np.transpose(total)) / 2
+    def moments(self) -> Moments:
+        return Moments.of_products(np.asarray(sum(rows.T * weights @ rows for rows, weights in self.blocks())))
 
     @cached_property
     def constant_columns(self) -> np.ndarray:
@@ -89,7 +88,7 @@ class Observations:
     @cached_property
     def missing_patterns(self) -> np.ndarray:
         """Rows (i, j, value of i, value of j), for each two changing columns that never show those values together."""
-        both, means = self.products, self.products.diagonal()
+        both, means = self.moments
         shares = np.array([[both, means[:, None] - both], [means - both, 1 - means[:, None] - means + both]])
         pairs = np.triu(np.ones(both.shape, bool), 1)
         pairs[self.constant_columns] = pairs[:, self.constant_columns] = False

@@ -11,10 +11,17 @@ from boltzsim.models.parameters import Labels
 
 
 class Moments(NamedTuple):
-    """Mean products and means of 0/1 units, shaped as a machine's weights and biases; or differences of them."""
+    """Mean products and means of 0/1 units, shaped as the weights and biases; or differences of them."""
 
     pairs: np.ndarray
     means: np.ndarray
+
+    @staticmethod
+    def of_products(products: np.ndarray) -> "Moments":
+        """From the mean products of all units, which hold the means on their diagonal."""
+        pairs = (products + products.T) / 2
+        np.fill_diagonal(pairs, 0)
+        return Moments(pairs, products.diagonal().copy())
 
     def plus(self, other: "Moments", times: float = 1.0) -> "Moments":
         return Moments(self.pairs + times * other.pairs, self.means + times * other.means)
@@ -23,7 +30,7 @@ class Moments(NamedTuple):
         return float(max(np.abs(self.pairs).max(initial=0), np.abs(self.means).max()))
 
 
-class Machine(NamedTuple):
+class Parameters(NamedTuple):
     """`weights` joins the `left` units to the `right` ones: visible to hidden if `restricted`, else all to all."""
 
     weights: np.ndarray
@@ -32,25 +39,28 @@ class Machine(NamedTuple):
     restricted: bool
 
     @classmethod
-    def blank(cls, n_visible: int, n_hidden: int, restricted: bool) -> "Machine":
+    def blank(cls, n_visible: int, n_hidden: int, restricted: bool) -> "Parameters":
         n_units = n_visible + n_hidden
         shape = (n_visible, n_hidden) if restricted else (n_units, n_units)
         return cls(np.zeros(shape), np.zeros(n_units), n_visible, restricted)
 
     @classmethod
-    def of(cls, model: RBM | BoltzmannMachine, kT: float) -> "Machine":
+    def of(cls, model: RBM | BoltzmannMachine, kT: float) -> "Parameters":
         if isinstance(model, RBM):
             biases = np.concatenate([model.visible_bias, model.hidden_bias])
             return cls(np.ascontiguousarray(model.weights.T) / kT, biases / kT, model.n_visible, True)
         weights = model.weights.toarray() if sp.issparse(model.weights) else model.weights
         return cls(weights / kT, model.biases / kT, model.n_visible, False)
 
-    def model(self, kT: float = 1.0, labels: Labels = None) -> RBM | BoltzmannMachine:
-        """The model that has this distribution at `kT`."""
-        weights, biases = kT * self.weights, kT * self.biases
+    def model(self, kT: float = 1.0, labels: Labels = None, excess: np.ndarray | float = 0.0) -> RBM | BoltzmannMachine:
+        """The model that has this distribution at `kT`, with `excess` added to its biases."""
+        weights, biases = kT * self.weights, kT * self.biases + excess
         if self.restricted:
             return RBM(weights.T, biases[self.left], biases[self.right], labels=labels)
         return BoltzmannMachine(weights, biases, self.n_visible, labels=labels)
+
+    def with_values(self, weights: np.ndarray, biases: np.ndarray) -> "Parameters":
+        return Parameters(weights, biases, self.n_visible, self.restricted)
 
     @property
     def n_units(self) -> int:

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from boltzsim.learning.settings import Settings, default_updates, is_plentiful
-from boltzsim.learning.training import TRAIN, VALIDATION, Run, Task, Trainer
+from boltzsim.learning.training import TRAIN, VALIDATION, Trainer, TrainingRun, TrainingTask
 
 # Penalties are Gaussian priors on each weight: l2 is the prior's precision over the number of observations.
 _WEAK_PRECISION = 0.01
@@ -20,7 +20,7 @@ _AS_GOOD_AS_PERFECT = 0.003
 _SPLITS, _TRIALS, _STARTS = range(3)
 
 
-def choose_l2(trainer: Trainer, task: Task, settings: Settings, layer: int) -> float:
+def choose_l2(trainer: Trainer, task: TrainingTask, settings: Settings, layer: int) -> float:
     shape, data = task.shape, task.data
     may_run_away = shape.n_hidden or len(data.missing_patterns)
     # Where no row is rare, hardly any is still unseen (Good and Turing), and there is nothing to generalise to.
@@ -32,7 +32,7 @@ def choose_l2(trainer: Trainer, task: Task, settings: Settings, layer: int) -> f
     tasks = [task]
     if task.validation is None:
         rng, n_splits = trainer.rng(layer, _SPLITS), int(np.clip(600 / data.size, 1, 4))
-        tasks = [Task(shape, *data.split(_HELD_OUT, rng), task.start) for _ in range(n_splits)]
+        tasks = [TrainingTask(shape, *data.split(_HELD_OUT, rng), task.start) for _ in range(n_splits)]
     updates = min(settings.updates, default_updates(shape, data, settings.method, settings.optimizer) // 2)
 
     @cache
@@ -55,21 +55,21 @@ def choose_l2(trainer: Trainer, task: Task, settings: Settings, layer: int) -> f
     return _FIRST_PRECISION * _RATIO**peak / data.size
 
 
-def default_restarts(task: Task, settings: Settings) -> int:
+def default_restarts(task: TrainingTask, settings: Settings) -> int:
     """L-BFGS stops in the first local optimum, of which a few sharp patterns make many. Sampling noise moves on."""
     if task.start or not task.shape.n_hidden or settings.optimizer != "lbfgs":
         return 1
     return int(np.clip(2000 / len(task.data.rows), 1, 24))
 
 
-def best_of(trainer: Trainer, task: Task, settings: Settings, restarts: int, layer: int) -> Run:
+def best_of(trainer: Trainer, task: TrainingTask, settings: Settings, restarts: int, layer: int) -> TrainingRun:
     """The run with the best validation score, or else with the best penalised likelihood."""
     perfect = float(task.data.weights @ np.log(task.data.weights))
-    best: tuple[float, Run] | None = None
+    best: tuple[float, TrainingRun] | None = None
     for start in range(restarts):
         note = f"start {start + 1} of {restarts}" if restarts > 1 else ""
         run = trainer.run(task, settings, trainer.rng(layer, _STARTS, start), note, ranked=restarts > 1)
-        penalised = run.kept[TRAIN] - run.machine.penalty(settings.l1, settings.l2)
+        penalised = run.kept[TRAIN] - run.parameters.penalty(settings.l1, settings.l2)
         score = penalised if task.validation is None else run.kept[VALIDATION]
         best = (score, run) if best is None or score > best[0] else best
         if run.kept[TRAIN] > perfect - _AS_GOOD_AS_PERFECT:

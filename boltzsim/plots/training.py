@@ -7,8 +7,11 @@ from matplotlib.figure import Figure
 from boltzsim.plots.canvas import COLOURS, MARKERS, NEUTRAL, panels
 
 _PANELS = {
-    "log-likelihood per row": {"train_log_likelihood": "training rows", "validation_log_likelihood": "held-out rows"},
-    "log-pseudo-likelihood per row": {"pseudo_likelihood": "training rows"},
+    "log-likelihood, nats per row": {
+        "train_log_likelihood": "training rows",
+        "validation_log_likelihood": "held-out rows",
+    },
+    "log-pseudo-likelihood, nats per row": {"pseudo_likelihood": "training rows"},
 }
 
 

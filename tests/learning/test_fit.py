@@ -10,7 +10,7 @@ from learning.twins import BARS_AND_STRIPES, PARITY, log_likelihoods
 
 import boltzsim as bs
 from boltzsim.checkpoints import Checkpoint
-from boltzsim.learning import adam as descent
+from boltzsim.kernels.learning import adam
 from boltzsim.learning import report, scoring, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:units .* are never")
@@ -179,7 +179,7 @@ def test_a_second_layer_raises_the_likelihood_of_a_narrow_first_one():
 def test_a_seed_gives_the_same_bits_on_any_threads_and_after_an_interruption(
     monkeypatch, tmp_path, model, n_hidden, method
 ):
-    monkeypatch.setattr(descent, "_THREADED_WEIGHTS", 0)
+    monkeypatch.setattr(adam, "_THREADED_WEIGHTS", 0)
     monkeypatch.setattr(scoring, "_CHEAP_SECONDS", 0)
     rows = twins.clustered(50, np.random.default_rng(0), width=35)
     options = {"n_hidden": n_hidden, "method": method, "updates": 9, "l2": 0.01}
@@ -221,5 +221,5 @@ def test_noisy_chains_do_not_excuse_a_large_gap(monkeypatch):
 )
 def test_auto_chooses_by_size(n_visible, n_hidden, restricted, method):
     data = settings.Observations.of(np.random.default_rng(0).integers(2, size=(3000, n_visible), dtype=np.int8))
-    shape = settings.Machine.blank(n_visible, n_hidden, restricted)
-    assert settings.resolve(settings.Options(), shape, data, is_fresh=True).method == method
+    shape = settings.Parameters.blank(n_visible, n_hidden, restricted)
+    assert settings.resolve(settings.Settings(), shape, data, is_fresh=True).method == method

@@ -11,18 +11,18 @@ from scipy.stats import t
 
 import boltzsim as bs
 from boltzsim.core.threads import Workers
-from boltzsim.learning import gradients, objectives
-from boltzsim.learning.adam import Descent
+from boltzsim.learning import gradients, objectives, sums
+from boltzsim.learning.gradients import learner_for
 from boltzsim.learning.observations import Observations
-from boltzsim.learning.parameters import Machine, Moments
+from boltzsim.learning.parameters import Moments, Parameters
 from boltzsim.learning.settings import Settings
 
 FALSE_ALARM = 1e-4
 
 
-def random_machine(n_visible, n_hidden, restricted, rng, scale=0.7):
+def random_parameters(n_visible, n_hidden, restricted, rng, scale=0.7):
     make = naive.random_rbm if restricted else random_bm
-    return Machine.of(make(n_visible, n_hidden, rng, scale), 1.0)
+    return Parameters.of(make(n_visible, n_hidden, rng, scale), 1.0)
 
 
 def pseudo_likelihoods(model, rows):
@@ -30,15 +30,19 @@ def pseudo_likelihoods(model, rows):
     return -np.logaddexp(0, naive.energy(model, rows)[:, None] - naive.energy(model, flipped)).sum(axis=1)
 
 
-def assert_matches_finite_differences(objective, twin, machine, rng):
-    value, (pairs, means) = objective(machine)
-    assert value == pytest.approx(twin(machine.model()), abs=1e-10)
-    way = random_machine(machine.n_visible, machine.n_hidden, machine.restricted, rng)
+def assert_matches_finite_differences(objective, twin, parameters, rng):
+    value, (pairs, means) = objective(parameters)
+    assert value == pytest.approx(twin(parameters.model()), abs=1e-10)
+    way = random_parameters(parameters.n_visible, parameters.n_hidden, parameters.restricted, rng)
     up, down = (
-        twin(way._replace(weights=machine.weights + h * way.weights, biases=machine.biases + h * way.biases).model())
+        twin(
+            way._replace(
+                weights=parameters.weights + h * way.weights, biases=parameters.biases + h * way.biases
+            ).model()
+        )
         for h in (1e-5, -1e-5)
     )
-    slope = machine.share * (pairs * way.weights).sum() + means @ way.biases
+    slope = parameters.share * (pairs * way.weights).sum() + means @ way.biases
     assert slope == pytest.approx((up - down) / 2e-5, abs=1e-6)
 
 
@@ -49,19 +53,22 @@ def test_the_exact_gradient_matches_finite_differences(n_visible, n_hidden, rest
     assert_matches_finite_differences(
         objectives.likelihood(Observations.of(rows, weights), Workers(1)),
         lambda model: np.average(log_likelihoods(model, rows), weights=weights),
-        random_machine(n_visible, n_hidden, restricted and n_hidden > 0, rng),
+        random_parameters(n_visible, n_hidden, restricted and n_hidden > 0, rng),
         rng,
     )
 
 
 @pytest.mark.parametrize("restricted", [False, True])
 def test_so_does_that_of_a_model_too_large_for_one_table(monkeypatch, restricted):
-    monkeypatch.setattr(objectives, "_LARGEST_TABLE", 4)
-    monkeypatch.setattr(objectives, "TERMS_AT_ONCE", 40)
+    monkeypatch.setattr(sums, "_LARGEST_TABLE", 4)
+    monkeypatch.setattr(sums, "TERMS_AT_ONCE", 40)
     rng = np.random.default_rng(0)
     rows = rng.integers(2, size=(20, 6), dtype=np.int8)
-    objective, machine = objectives.likelihood(Observations.of(rows), Workers(1)), random_machine(6, 4, restricted, rng)
-    assert_matches_finite_differences(objective, lambda model: log_likelihoods(model, rows).mean(), machine, rng)
+    objective, parameters = (
+        objectives.likelihood(Observations.of(rows), Workers(1)),
+        random_parameters(6, 4, restricted, rng),
+    )
+    assert_matches_finite_differences(objective, lambda model: log_likelihoods(model, rows).mean(), parameters, rng)
 
 
 @given(st.integers(1, 8), st.integers(0, 99))
@@ -71,7 +78,7 @@ def test_the_pseudo_likelihood_gradient_matches_finite_differences(n, seed):
     assert_matches_finite_differences(
         objectives.pseudo_likelihood(Observations.of(rows, weights)),
         lambda model: np.average(pseudo_likelihoods(model, rows), weights=weights),
-        random_machine(n, 0, False, rng),
+        random_parameters(n, 0, False, rng),
         rng,
     )
 
@@ -79,16 +86,15 @@ def test_the_pseudo_likelihood_gradient_matches_finite_differences(n, seed):
 def sampled_p_value(method, n_hidden, restricted):
     """Of the worst entry of the mean sampled gradient against the exact one, corrected for their number."""
     rng = np.random.default_rng(1)
-    machine, workers = random_machine(5, n_hidden, restricted, rng), Workers(1)
+    parameters, workers = random_parameters(5, n_hidden, restricted, rng), Workers(1)
     data = Observations.of((rng.random((40, 5)) < 0.3).view(np.int8), rng.random(40))
     # A chain that starts from the data needs many sweeps to forget them.
     settings = Settings(method, "adam", 1, 0.0, 30 if method == "cd" else 2, batch_size=96, chains=64)
-    descent = Descent(machine, data.means, settings, workers)
-    gradient = gradients.sampled_gradient(descent, data, settings, rng, workers)
-    exact, errors = objectives.likelihood(data, workers)(machine)[1], []
+    learner = learner_for(parameters, data, settings, rng, workers)
+    exact, errors = objectives.likelihood(data, workers)(parameters)[1], []
     for done in range(41 * 12):
-        gradient.measure(done)
-        errors.append(np.concatenate([part.ravel() for part in descent.gaps().plus(exact, -1)]))
+        learner.set_gradient(done)
+        errors.append(np.concatenate([part.ravel() for part in Moments(*learner.optimizer.gradient()).plus(exact, -1)]))
     blocks = np.reshape(errors, (41, 12, -1)).mean(axis=1)[1:]
     scores = blocks.mean(axis=0) / (blocks.std(axis=0, ddof=1) / np.sqrt(len(blocks)) + 1e-7)
     return 2 * len(scores) * t.sf(abs(scores).max(), len(blocks) - 1)
@@ -110,11 +116,10 @@ def test_jumps_and_tempering_weigh_modes_that_plain_chains_never_leave(method, i
     rbm = bs.RBM(np.full((1, 12), 6.0), np.full(12, -3.0), [-36.0 + 1.5])
     data = Observations.of(np.repeat([[0], [1]], 12, axis=1).astype(np.int8))
     settings, workers = Settings(method, "adam", 1, 0.0, 1, batch_size=64, chains=256), Workers(1)
-    descent = Descent(Machine.of(rbm, 1.0), data.means, settings, workers)
-    gradient, gaps = gradients.sampled_gradient(descent, data, settings, np.random.default_rng(0), workers), []
+    learner, gaps = learner_for(Parameters.of(rbm, 1.0), data, settings, np.random.default_rng(0), workers), []
     for done in range(300):
-        gradient.measure(done)
-        gaps.append(descent.gaps().means[-1])
+        learner.set_gradient(done)
+        gaps.append(Moments(*learner.optimizer.gradient()).means[-1])
     assert (abs(np.mean(gaps[100:]) - (0.5 - expit(1.5))) < 0.03) == is_right
 
 
@@ -122,16 +127,17 @@ def test_jumps_and_tempering_weigh_modes_that_plain_chains_never_leave(method, i
 @pytest.mark.parametrize("n_hidden, restricted", [(18, True), (2, False)])
 def test_a_compiled_step_is_the_plain_rule_on_centred_parameters(optimizer, n_hidden, restricted):
     rng, rate, l2 = np.random.default_rng(0), 0.05, 0.3
-    machine, means = random_machine(19, n_hidden, restricted, rng), rng.random(19)
-    descent = Descent(machine, means, Settings("pcd", optimizer, 1, rate, 1, 1, 1, l2=l2), Workers(1))
-    gaps = Moments(*random_machine(19, n_hidden, restricted, rng)[:2])
-    descent.set_gaps(gaps)
-    descent.step(rate, 1)
+    parameters, means = random_parameters(19, n_hidden, restricted, rng), rng.random(19)
+    data = Observations.of((rng.random((9, 19)) < means).view(np.int8))
+    learner = learner_for(parameters, data, Settings("exact", optimizer), rng, Workers(1))
+    gaps = Moments(*random_parameters(19, n_hidden, restricted, rng)[:2])
+    learner.optimizer.set_gradient(*gaps)
+    learner.optimizer.step(rate, 1, 0.0, l2)
 
-    centres, left, right = machine.typical_means(means), machine.left, machine.right
+    centres, left, right = parameters.typical_means(data.means), parameters.left, parameters.right
     slope = gaps.pairs - np.outer(centres[left], gaps.means[right]) - np.outer(gaps.means[left], centres[right])
     rule = np.sign if optimizer == "adam" else np.array
-    moves = rate * rule(slope - l2 * machine.weights) * (machine.weights != 0)
-    biases = machine.biases + rate * rule(gaps.means) - machine._replace(weights=moves).inputs(centres)
-    np.testing.assert_allclose(descent.machine().weights, machine.weights + moves, atol=1e-4)
-    np.testing.assert_allclose(descent.machine().biases, biases, atol=1e-4)
+    moves = rate * rule(slope - l2 * parameters.weights) * (parameters.weights != 0)
+    biases = parameters.biases + rate * rule(gaps.means) - parameters._replace(weights=moves).inputs(centres)
+    np.testing.assert_allclose(learner.parameters().weights, parameters.weights + moves, atol=1e-4)
+    np.testing.assert_allclose(learner.parameters().biases, biases, atol=1e-4)

@@ -1,4 +1,7 @@
-"""RBM training on weights that change at every update, so that no inputs can be kept.
+"""Block Gibbs sweeps and the gradient of an RBM, on weights that change at every update.
+
+The shared sweeps keep each unit's input, which new weights outdate. An update on them costs several times as much (the
+table "sweeps" of the learning benchmark), so training has its own.
 
 States are packed bits, and every product adds the rows of a matrix for the units that are on, which beats BLAS on all
 but the densest data. Each sum runs in a fixed order, so it does not matter how rows are shared between threads.
@@ -9,10 +12,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boltzsim.kernels.simd.bits import append_set_bits
+from boltzsim.kernels.learning.adam import Optimizer, float_rows, padded
+from boltzsim.kernels.simd.bits import LIST_SLACK, append_set_bits
 from boltzsim.kernels.simd.jit import helper, kernel
-from boltzsim.kernels.simd.randomness import close_stream, draw, exp2, log2, open_stream, uniform, unlikely_odds
-from boltzsim.kernels.simd.vectors import LANES, bitmask, from_bitmask, load, select, splat, store, total
+from boltzsim.kernels.simd.randomness import (
+    STREAM_SHAPE,
+    close_stream,
+    draw,
+    exp2,
+    log2,
+    open_stream,
+    seed_words,
+    uniform,
+    unlikely_odds,
+)
+from boltzsim.kernels.simd.vectors import (
+    LANES,
+    aligned,
+    aligned_zeros,
+    bitmask,
+    from_bitmask,
+    load,
+    select,
+    splat,
+    store,
+    total,
+)
 from boltzsim.kernels.sweeps.rules import heat_bath
 
 _LOG2_E = 1 / np.log(2)
@@ -25,7 +50,7 @@ class Lists(NamedTuple):
     lengths: np.ndarray  # uint32
 
 
-class Layer(NamedTuple):
+class BatchLayer(NamedTuple):
     """One layer of a batch of rows."""
 
     size: int
@@ -37,7 +62,7 @@ class Layer(NamedTuple):
 
 
 @helper
-def _list_bits(layer: Layer, start: int, stop: int) -> None:
+def _list_bits(layer: BatchLayer, start: int, stop: int) -> None:
     for row in range(start, stop):
         bits, items, length = layer.bits[row], layer.on.items[row], 0
         for at in range(np.uint64(len(bits))):
@@ -81,13 +106,13 @@ def add_rows(lists: Lists, table: np.ndarray, base: np.ndarray, out: np.ndarray,
 
 
 @helper
-def _real_units(layer: Layer, unit: int) -> Any:
+def _real_units(layer: BatchLayer, unit: int) -> Any:
     """Which of the LANES units from `unit` on are not padding."""
     return np.uint64(0xFFFF >> max(0, unit + LANES - layer.size))
 
 
 @helper
-def _redraw(source: Layer, target: Layer, streams: np.ndarray, start: int, stop: int) -> None:
+def _redraw(source: BatchLayer, target: BatchLayer, streams: np.ndarray, start: int, stop: int) -> None:
     add_rows(source.on, target.weights, target.biases, target.values, start, stop)
     for row in range(start, stop):
         stream, inputs, bits = open_stream(streams, row), target.values[row], target.bits[row]
@@ -100,8 +125,8 @@ def _redraw(source: Layer, target: Layer, streams: np.ndarray, start: int, stop:
 
 
 @kernel
-def sweep_rows(
-    visible: Layer, hidden: Layer, streams: np.ndarray, shares: np.ndarray, start: int, stop: int, sweeps: int
+def block_gibbs(
+    visible: BatchLayer, hidden: BatchLayer, streams: np.ndarray, shares: np.ndarray, start: int, stop: int, sweeps: int
 ) -> None:
     """Make sweeps from the visible bits, then leave P(h = 1 | v) times the row's share in `hidden.values`."""
     _list_bits(visible, start, stop)
@@ -128,7 +153,7 @@ class Mixture(NamedTuple):
 
 
 @helper
-def _log_normaliser(layer: Layer, row: int) -> float:
+def _log_normaliser(layer: BatchLayer, row: int) -> float:
     """Σ ln(1 + exp(input))."""
     sums = splat(0.0, np.float32, LANES)
     for unit in range(0, layer.size, LANES):
@@ -150,7 +175,9 @@ def _log_sum_exp(terms: np.ndarray, size: int) -> float:
 
 
 @kernel
-def jump_chains(visible: Layer, hidden: Layer, streams: np.ndarray, mixture: Mixture, batch_size: int) -> None:
+def jump_chains(
+    visible: BatchLayer, hidden: BatchLayer, streams: np.ndarray, mixture: Mixture, batch_size: int
+) -> None:
     """A sweep with a Metropolis-Hastings step in the middle, which offers each chain hidden units drawn from q(h).
 
     That takes chains between the modes of the data in their true proportions, which Gibbs sweeps alone may never do.
@@ -180,10 +207,15 @@ def jump_chains(visible: Layer, hidden: Layer, streams: np.ndarray, mixture: Mix
 
 
 @kernel
-def tally_rows(
-    visible: Layer, hidden: Layer, shares: np.ndarray, by_unit: Lists, gaps: np.ndarray, hidden_means: np.ndarray
+def sum_over_rows(
+    visible: BatchLayer,
+    hidden: BatchLayer,
+    shares: np.ndarray,
+    by_unit: Lists,
+    gaps: np.ndarray,
+    hidden_means: np.ndarray,
 ) -> None:
-    """After `sweep_rows`: list the rows in which each visible unit is on, and sum each unit over the rows.
+    """After `block_gibbs`: list the rows in which each visible unit is on, and sum each unit over the rows.
 
     The data's rows come first and have positive shares, and the chains' have negative ones. `gaps` gets the sums
     over all rows, and `hidden_means` those over the data's.
@@ -205,3 +237,53 @@ def tally_rows(
             if shares[row] > 0:
                 store(hidden_means, column, sums)
         store(gaps, split + column, sums)
+
+
+def _lists(n_rows: int, longest: int) -> Lists:
+    return Lists(aligned_zeros((n_rows, longest + LIST_SLACK), np.uint32), aligned_zeros(n_rows, np.uint32))
+
+
+class RbmChains:
+    """A batch of data and `n_chains` chains, as rows of one table, under the weights in an `optimizer`."""
+
+    def __init__(self, optimizer: Optimizer, batch_size: int, n_chains: int, rng: np.random.Generator) -> None:
+        self._optimizer, self._batch_size, self._n_chains = optimizer, batch_size, n_chains
+        (n_visible, n_hidden), n_rows, vectors = optimizer.shape, batch_size + n_chains, optimizer.vectors
+
+        def layer(size: int, weights: np.ndarray, biases: np.ndarray) -> BatchLayer:
+            bits = aligned_zeros((n_rows, padded(size) // 8), np.uint8)
+            return BatchLayer(size, bits, _lists(n_rows, size), float_rows(n_rows, size), weights, biases)
+
+        self._visible = layer(n_visible, optimizer.matrices.transposed, vectors.biases[: vectors.right])
+        self._hidden = layer(n_hidden, optimizer.matrices.weights, vectors.biases[vectors.right :])
+        self._by_unit, self._zeros = _lists(n_visible, n_rows), np.zeros_like(self._hidden.biases)
+        self._shares = np.repeat([1 / batch_size, -1 / n_chains], [batch_size, n_chains]).astype(np.float32)
+        self.streams = aligned(seed_words(rng, (n_rows, *STREAM_SHAPE)))
+        # The visible states, to be read and written as np.packbits(rows, axis=1, bitorder="little").
+        self.batch, self.chains = np.split(self._visible.bits[:, : -(-n_visible // 8)], [batch_size])
+        self._mixture: Mixture | None = None
+
+    def jump(self) -> None:
+        """`jump_chains`, which uses up the batch."""
+        size, n_rows = self._batch_size, len(self._shares)
+        self._mixture = self._mixture or Mixture(
+            float_rows(self._hidden.size, size),
+            np.full(padded(size), -1e30, np.float32),
+            float_rows(n_rows, size),
+            np.zeros(n_rows, np.float32),
+        )
+        jump_chains(self._visible, self._hidden, self.streams, self._mixture, size)
+
+    def set_gradient(self, sweeps: int) -> None:
+        """Sweep the chains, and give the optimizer the mean of v P(h | v) over the batch minus that over them."""
+        optimizer, size, n_chains = self._optimizer, self._batch_size, self._n_chains
+        table, vectors = (self._visible, self._hidden, self.streams, self._shares), optimizer.vectors
+
+        def sweep(start: int, stop: int) -> None:
+            block_gibbs(*table, start * size // n_chains, stop * size // n_chains, 0)
+            block_gibbs(*table, size + start, size + stop, sweeps)
+
+        optimizer.in_parts(sweep, n_chains)
+        sum_over_rows(*table[:2], self._shares, self._by_unit, vectors.gaps, vectors.means[vectors.right :])
+        product = self._by_unit, self._hidden.values, self._zeros, optimizer.matrices.gaps
+        optimizer.in_parts(lambda start, stop: add_rows(*product, start, stop), self._visible.size)

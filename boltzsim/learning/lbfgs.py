@@ -1,4 +1,4 @@
-"""L-BFGS for exact gradients, orthant-wise under L1 (Andrew and Gao 2007).
+"""L-BFGS (Liu and Nocedal 1989) for exact gradients, orthant-wise under L1 (Andrew and Gao 2007).
 
 SciPy's cannot hand over its state between two iterations, which a checkpoint needs.
 """
@@ -8,62 +8,62 @@ from typing import NamedTuple
 import numpy as np
 
 from boltzsim.learning.objectives import Objective
-from boltzsim.learning.parameters import Machine
+from boltzsim.learning.parameters import Parameters
 from boltzsim.learning.settings import Settings
 
 _MEMORY = 12
+# The derivative at which it stops. Hidden units leave long flat valleys that are not worth following to the end.
+_TOLERANCES = 1e-7, 2e-5
 _TRIES = 25
 _LONGEST_MOVE = 5.0
 _LEAST_VARIANCE = 0.02
 
 
 class _Point(NamedTuple):
-    parameters: np.ndarray
+    vector: np.ndarray
     loss: float
     smooth: np.ndarray  # the gradient without L1
     slope: np.ndarray  # the steepest one with it
 
 
-class QuasiNewton:
+class LBFGS:
     """Works on one vector: each coupling once, then the biases of the centred units."""
 
-    def __init__(
-        self, start: Machine, objective: Objective, visible_means: np.ndarray, settings: Settings, tolerance: float
-    ) -> None:
-        self._start, self._objective, self._tolerance = start, objective, tolerance
+    def __init__(self, start: Parameters, objective: Objective, visible_means: np.ndarray, settings: Settings) -> None:
+        self._start, self._objective, self._tolerance = start, objective, _TOLERANCES[start.n_hidden > 0]
         means = np.append(visible_means, np.full(start.n_hidden, 0.5))
         self._centres = means * settings.centered
         everywhere = np.ones(start.weights.shape, bool)
         self._coupled = everywhere if start.restricted else np.triu(everywhere, 1)
         variances = np.maximum(means * (1 - means), _LEAST_VARIANCE)
-        self._scales = 1 / self._vector(np.outer(variances[start.left], variances[start.right]), variances)
-        couplings = self._vector(np.ones(start.weights.shape), np.zeros(start.n_units))
+        self._scales = 1 / self._packed(np.outer(variances[start.left], variances[start.right]), variances)
+        couplings = self._packed(np.ones(start.weights.shape), np.zeros(start.n_units))
         self._l1, self._l2 = settings.l1 * couplings, settings.l2 * couplings
         self._sparse = settings.l1 > 0
         self._moves, self._turns = np.zeros((2, 0, len(couplings)))
-        self._point = self._at(self._vector(start.weights, start.biases + start.inputs(self._centres)))
+        self._point = self._at(self._packed(start.weights, start.biases + start.inputs(self._centres)))
 
-    def _vector(self, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+    def _packed(self, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
         return np.concatenate([weights[self._coupled], biases])
 
-    def _machine(self, parameters: np.ndarray) -> Machine:
+    def _unpacked(self, vector: np.ndarray) -> Parameters:
         start = self._start
         weights = np.zeros_like(start.weights)
-        weights[self._coupled] = parameters[: -start.n_units]
-        machine = start._replace(weights=weights if start.restricted else weights + weights.T)
-        return machine._replace(biases=parameters[-start.n_units :] - machine.inputs(self._centres))
+        weights[self._coupled] = vector[: -start.n_units]
+        centred = start._replace(weights=weights if start.restricted else weights + weights.T)
+        return centred._replace(biases=vector[-start.n_units :] - centred.inputs(self._centres))
 
-    def _at(self, parameters: np.ndarray) -> _Point:
-        value, (pairs, means) = self._objective(self._machine(parameters))
+    def _at(self, vector: np.ndarray) -> _Point:
+        value, (pairs, means) = self._objective(self._unpacked(vector))
         left, right, centres = self._start.left, self._start.right, self._centres
         centred = pairs - centres[left, None] * means[right] - means[left, None] * centres[right]
-        slope = smooth = self._l2 * parameters - self._vector(centred, means)
-        loss = self._l2 @ parameters**2 / 2 - value
+        slope = smooth = self._l2 * vector - self._packed(centred, means)
+        loss = self._l2 @ vector**2 / 2 - value
         if self._sparse:
-            loss += self._l1 @ np.abs(parameters)
+            loss += self._l1 @ np.abs(vector)
             at_zero = smooth - np.clip(smooth, -self._l1, self._l1)
-            slope = np.where(parameters == 0, at_zero, smooth + self._l1 * np.sign(parameters))
-        return _Point(parameters, loss, smooth, slope)
+            slope = np.where(vector == 0, at_zero, smooth + self._l1 * np.sign(vector))
+        return _Point(vector, loss, smooth, slope)
 
     def _direction(self) -> np.ndarray:
         direction, moves, turns = -self._point.slope, self._moves, self._turns
@@ -81,15 +81,15 @@ class QuasiNewton:
     def _search(self, direction: np.ndarray) -> _Point | None:
         """A point along `direction` that is lower and, unless L1 bends the way, on a gentler slope."""
         here, best = self._point, None
-        orthant = np.where(here.parameters == 0, -np.sign(here.slope), np.sign(here.parameters))
+        orthant = np.where(here.vector == 0, -np.sign(here.slope), np.sign(here.vector))
         low, high, longest = 0.0, np.inf, _LONGEST_MOVE / np.abs(direction).max()
         length = min(1.0, longest)
         for _ in range(_TRIES):
-            parameters = here.parameters + length * direction
+            vector = here.vector + length * direction
             if self._sparse:
-                parameters[(self._l1 > 0) & (parameters * orthant <= 0)] = 0
-            there = self._at(parameters)
-            if there.loss < here.loss + min(0, 1e-4 * here.slope @ (parameters - here.parameters)):
+                vector[(self._l1 > 0) & (vector * orthant <= 0)] = 0
+            there = self._at(vector)
+            if there.loss < here.loss + min(0, 1e-4 * here.slope @ (vector - here.vector)):
                 best, low = there, length
                 if self._sparse or length == longest or there.slope @ direction >= 0.9 * here.slope @ direction:
                     break
@@ -98,14 +98,9 @@ class QuasiNewton:
             length = min(3 * length, longest) if high == np.inf else (low + high) / 2
         return best
 
-    @property
-    def residual(self) -> float:
-        """The largest derivative of the penalised objective."""
-        return float(np.abs(self._point.slope).max())
-
-    def update(self, done: int) -> bool:
+    def update(self, done: int, progress: float) -> bool:
         """Make one iteration. False if there is nothing left to gain."""
-        if self.residual < self._tolerance:
+        if np.abs(self._point.slope).max() < self._tolerance:
             return False
         here, there = self._point, self._search(self._direction())
         if there is None and len(self._moves):
@@ -113,18 +108,18 @@ class QuasiNewton:
             there = self._search(self._direction())
         if there is None:
             return False
-        move, turn = there.parameters - here.parameters, there.smooth - here.smooth
+        move, turn = there.vector - here.vector, there.smooth - here.smooth
         if move @ turn > 0:
             self._moves = np.concatenate([self._moves[1 - _MEMORY :], [move]])
             self._turns = np.concatenate([self._turns[1 - _MEMORY :], [turn]])
         self._point = there
         return True
 
-    def machine(self) -> Machine:
-        return self._machine(self._point.parameters)
+    def parameters(self) -> Parameters:
+        return self._unpacked(self._point.vector)
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {"parameters": self._point.parameters, "moves": self._moves, "turns": self._turns}
+        return {"parameters": self._point.vector, "moves": self._moves, "turns": self._turns}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         self._point, self._moves, self._turns = self._at(arrays["parameters"]), arrays["moves"], arrays["turns"]
