@@ -89,12 +89,9 @@ FAMILIES = [
 ]
 
 
-def specimen(index):
-    """The family's name, the model and kT. Consecutive indices go through the families, then the temperatures."""
-    family, rng = FAMILIES[index % len(FAMILIES)], np.random.default_rng(index)
-    model, level = family(rng, index), index // len(FAMILIES) % len(COLDNESS)
+def temperature(family, model, number):
+    """Consecutive numbers go from hot to cold."""
     if family in (trap, trained_rbm):
-        return family.__name__, model, (1, 1, 1, 1.5, 0.7, 0.3)[level]
+        return (1, 1, 1, 1.5, 0.7, 0.3)[number % 6]
     ising = model.to_ising()
-    local_field = np.sqrt(((ising.graph**2).sum() + (ising.fields**2).sum()) / model.n_units)
-    return family.__name__, model, COLDNESS[level] * local_field
+    return COLDNESS[number % 6] * np.sqrt(((ising.graph**2).sum() + (ising.fields**2).sum()) / model.n_units)

@@ -218,7 +218,7 @@ class Estimator:
         self._refines = portion * (strata_need > 0) * (strata_need >= worth)
         self._searches = portion * (unfound > 0) * (unfound >= worth)
         # Cells that are not weighed yet may be all that holds the method up.
-        self._refines[fails & (unweighed > 0.5)] = 0.5
+        self._refines[fails & (strata_need > 0.5)] = 0.5
         is_idle = (self._refines == 0) & (self._searches == 0)
         self._advances = bool((is_idle | (rest_need >= worth) & ~is_blocked).any())
         self._all_unstratified_fail = bool(fails.any())

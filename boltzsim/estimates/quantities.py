@@ -44,6 +44,11 @@ def _fresh_draws(estimate: Estimate) -> np.ndarray:
     return np.maximum(np.where(estimate.stiff.any(axis=1), np.minimum(estimate.independent, draws), draws), np.e**2)
 
 
+def observed_allowance(estimate: Estimate) -> np.ndarray:
+    """For an observable's mean, in its standard deviations, and for its variance, relatively."""
+    return 1 / np.minimum(_fresh_draws(estimate), estimate.draws[1]) + estimate.unchecked[1]
+
+
 def thermal_quantities(problem: SamplingProblem, estimate: Estimate) -> Quantities:
     system, betas, energy = problem.system, problem.target_betas, estimate.means["energy"]
     (capacity, capacity_error, _), draws = heat_capacity_of(problem, estimate), _fresh_draws(estimate)
@@ -131,12 +136,9 @@ def state_quantities(problem: SamplingProblem, estimate: Estimate) -> Quantities
     if "correlation" in values:
         allowances["correlation"] = np.maximum(units[:, :, None], units[:, None, :])
     for name, shape in measurements.shapes.items():
-        rare, far = (
-            each.reshape(-1, *(1,) * len(shape))
-            for each in (1 / np.minimum(_fresh_draws(estimate), estimate.draws[1]), far_share)
-        )
+        rare = observed_allowance(estimate).reshape(-1, *(1,) * len(shape))
         variance = values[f"{name}_variance"][0]
-        allowances[name], allowances[f"{name}_variance"] = (rare + far) * np.sqrt(variance), (rare + far) * variance
+        allowances[name], allowances[f"{name}_variance"] = rare * np.sqrt(variance), rare * variance
     found = {name: (value[0], np.hypot(standard_error(value), allowances[name])) for name, value in values.items()}
     found["susceptibility"] = found["susceptibility"][0] / kT, found["susceptibility"][1] / kT
     return in_own_units(measurements, found)

@@ -23,8 +23,8 @@ from boltzsim.estimates.phases.catalogue import catalogues_of
 from boltzsim.estimates.problem import SamplingProblem
 from boltzsim.samplers.spacing import MOST_RUNGS, Spacing
 
-_ALL: dict[str, Any] = {kind.name: kind for kind in (Gibbs, Annealing, Tempering, Integration)}
-SAMPLED = tuple(name for name, kind in _ALL.items() if kind.gives_log_z)
+METHOD_CLASSES: dict[str, Any] = {kind.name: kind for kind in (Gibbs, Annealing, Tempering, Integration)}
+SAMPLED = tuple(name for name, kind in METHOD_CLASSES.items() if kind.gives_log_z)
 METHODS = ("auto", "exact", "sampling", *SAMPLED)
 # However poor its forecast, a method keeps this share of the time, since forecasts can be wrong.
 _LEAST_SHARE = 0.08
@@ -141,7 +141,7 @@ class Plan:
 def estimators_for(problem: SamplingProblem) -> Callable[[str], Estimator]:
     """Makes a method's estimator, by name. They all share what is found of the phases."""
     catalogues = catalogues_of(problem)
-    return lambda name: Estimator(_ALL[name](problem, catalogues))
+    return lambda name: Estimator(METHOD_CLASSES[name](problem, catalogues))
 
 
 def suitable_methods(problem: SamplingProblem, among: Collection[str] = SAMPLED) -> list[str]:
@@ -172,7 +172,7 @@ def search(
                 attempt.run_round(goal, deadline)
         return [replays[pair].answers[target] for pair, target in zip(plan.replay, which, strict=True)]
 
-    attempts = [_Attempt(make(name), n_targets) for name in ([plan.method] if plan.method in _ALL else names)]
+    attempts = [_Attempt(make(name), n_targets) for name in ([plan.method] if plan.method in METHOD_CLASSES else names)]
     while True:
         answers = [_best(attempts, target) for target in range(n_targets)]
         pending = [target for target, answer in enumerate(answers) if answer.problem or answer.excess > 1]

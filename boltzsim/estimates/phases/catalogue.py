@@ -20,9 +20,9 @@ _SNAPSHOTS, _MOST_KEPT_STATES = 12, 64
 _RELAXING_SECONDS, _FEWEST_CHAINS = 0.15, 32
 # Extra chains start from the best modes with this share of the units redrawn, to show which groups can sit otherwise.
 _SHAKEN = 0.25
-# Clouds are separate if their centres are this many times further apart than their widths add up to. No width is
-# under that of about one flipped unit.
-_SEPARATION, _LEAST_WIDTH = 3, 1.5
+# Clouds are separate if their centres are this many widths apart. The geometric mean of the two widths keeps a broad
+# cloud from passing for a narrow one. No width is under that of about one flipped unit.
+_SEPARATION, _LEAST_WIDTH = 6, 1.5
 # A planted state may lie this much lower than the lowest energy that a short search finds, relatively.
 _HIDDEN_DEPTH = 0.15
 # The search for it goes on to this level (two seconds of a core), or until annealing has met its best this often.
@@ -84,14 +84,14 @@ class Catalogue:
             extra = len(snapshots) - len(modes.means)
             keys = [mode_key(means, self.problem.system.symmetric) for means in modes.means]
             keys += [mode_key(states[-1], self.problem.system.symmetric) for states in snapshots[len(keys) :]]
-            hits, self._phases[level] = np.append(modes.hits, np.ones(extra)), []
+            hits, self._phases[level] = np.append(modes.hits, np.zeros(extra)), []
             for members, signs in _clouds(snapshots, self.problem.system.symmetric):
                 own = snapshots[members] * signs[:, None, None]
                 sums = own.sum(axis=1, dtype=np.int8)
                 stiff = (sums.max(axis=0) == _SNAPSHOTS) & (sums.min(axis=0) == -_SNAPSHOTS)
                 states = own[:, ::-1].swapaxes(0, 1).reshape(-1, own.shape[2])
                 kept = rng.permutation(states[: max(len(own), _MOST_KEPT_STATES)])[:_MOST_KEPT_STATES]
-                self._phases[level].append(Phase(keys[members[0]], kept, hits[members].sum(), stiff))
+                self._phases[level].append(Phase(keys[members[0]], kept, max(hits[members].sum(), 1), stiff))
         return self._phases[level]
 
     def _relaxed(self, means: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -125,9 +125,7 @@ def _clouds(snapshots: np.ndarray, symmetric: bool) -> list[tuple[np.ndarray, np
         on_first, first_on = projections[left, :, left[0]], projections[left[0]][:, left].T
         signs = np.where(symmetric & (on_first.sum(axis=1) < 0), -1, 1).astype(np.int8)
         first, other = on_own[left[0]] - signs[:, None] * first_on, signs[:, None] * on_first - on_own[left]
-        widths = np.maximum(first.std(axis=1, ddof=1), _LEAST_WIDTH) + np.maximum(
-            other.std(axis=1, ddof=1), _LEAST_WIDTH
-        )
+        widths = np.sqrt(np.maximum(np.std([first, other], axis=2, ddof=1), _LEAST_WIDTH).prod(axis=0))
         same = first.mean(axis=1) - other.mean(axis=1) <= _SEPARATION * widths
         same[0] = True
         clouds.append((left[same], signs[same]))

@@ -7,6 +7,7 @@ modes. The starts are random states, ordered ones, the user's, and the ends of s
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,9 @@ class ModeSearch:
         run = partial(self._problem.workers.map, lambda job: job())
         ends, energies = self._annealed(level, rng)
         lowest = ends[np.argsort(energies, kind="stable")[: max(_BATCH, len(ends) // 8)]]
-        parts = [(found, 1.0) for found in run([*self._random_starts(rng), *self._from(lowest)])]
+        parts: list[tuple[_Found, Any]] = [
+            (found, 1.0) for found in run([*self._random_starts(rng), *self._from(lowest)])
+        ]
         if known is None:
             starts, most = self._problem.starts, 8 * _BATCH * self._batches
             # A sample of many starts, such as rows of data, may leave modes out as random starts do.
@@ -75,8 +78,12 @@ class ModeSearch:
             parts += [(found, np.inf if len(given) == len(starts) else 1.0) for found in run(self._from(given))]
             parts += [(found, np.inf) for found in run([*self._ordered_starts(), *self._from(hints)])]
         else:
-            parts, energies = [(_of(known), known.hits), *parts], np.concatenate([known.annealed, energies])  # type: ignore[list-item]
+            parts, energies = [(_of(known), known.hits), *parts], np.concatenate([known.annealed, energies])
         modes = self._distinct(parts, energies)
+        if not self._system.symmetric:
+            # A mirror image is as well known as its original, and adds no hit to a mode that has its own.
+            mirrored = self._descend(-modes.means[:_BATCH], self._by_colour)
+            modes = self._distinct([(_of(modes), modes.hits), (mirrored, -modes.hits[:_BATCH])], energies)
         nearby = [(found, 1.0) for found in run(self._neighbours(modes, level, rng))]
         return self._distinct([(_of(modes), modes.hits), *nearby], energies)
 
@@ -130,10 +137,8 @@ class ModeSearch:
             yield partial(self._descend, starts[first : first + _BATCH], unknown_first)
 
     def _neighbours(self, modes: Modes, level: int, rng: np.random.Generator) -> _Jobs:
-        """Mirror images of known modes, and those modes with one hub reversed, since it may guard a mode of its own."""
+        """Known modes with one hub reversed, since it may guard a mode of its own."""
         strengths = self._system.strengths
-        if not self._system.symmetric:
-            yield from self._from(-modes.means[:_BATCH])
         hubs = np.flatnonzero(strengths > _HUB_STRENGTH * np.median(strengths))
         hubs = hubs[np.argsort(-strengths[hubs], kind="stable")[: _BATCH * self._batches // 2]]
         others = rng.permutation(len(modes.means))[: min(2 * 4**level, 2048) * _BATCH // (len(hubs) + _BATCH)]
@@ -156,7 +161,7 @@ class ModeSearch:
         replicas.anneal(betas, 0 * betas, between=problem.deadline.check)
         return self._system.free_part(replicas.states()[0]), replicas.energies()[:, 0]
 
-    def _distinct(self, parts: list[tuple[_Found, float]], annealed: np.ndarray) -> Modes:
+    def _distinct(self, parts: list[tuple[_Found, Any]], annealed: np.ndarray) -> Modes:
         means, energies, entropies = (
             np.concatenate(column) for column in zip(*(found for found, _ in parts), strict=True)
         )
@@ -167,7 +172,10 @@ class ModeSearch:
         for index in ranked[bounds[ranked] >= bounds.max() - _SLACK - _SLACK_PER_UNIT * self._problem.n_free]:
             members.setdefault(mode_key(means[index], self._system.symmetric), []).append(index)
         groups = list(members.values())[:_MOST_KEPT]
-        kept, counts = [group[0] for group in groups], np.array([hits[group].sum() for group in groups])
+        kept, counts = (
+            [group[0] for group in groups],
+            np.array([hits[group].clip(0).sum() or -hits[group].min() for group in groups]),
+        )
         return Modes(means[kept], energies[kept], entropies[kept], counts, annealed, float(bounds.max()))
 
 

@@ -153,7 +153,9 @@ class Strata:
         # The method's chains may reach corners of a cell that its own run does not.
         is_fuller = checks.exceeds(seen - own, own_error, seen_error) & is_sound & (weighs_phases | speaks)
         is_stratum = wanted & is_sound & ~is_fuller
-        unweighed = wanted * ~is_sound * np.maximum(plausible, seen * ~speaks)
+        unsound = wanted * ~is_sound * np.maximum(plausible, seen * ~speaks)
+        # A cell that the method's chains fill is theirs meanwhile, and is judged with them.
+        unweighed = unsound * (is_rare | missed | (not weighs_phases))
 
         hits = np.array([self._phases[leader].hits for leader in cells.leaders])[:, None]
         hidden = is_stratum & (~speaks | (seen < own / 3)) & (cells.sizes[:, None] == 1) & matters
@@ -161,7 +163,7 @@ class Strata:
         unfound = (own * once).sum(axis=0) * np.maximum(1 / 3, (once.sum(axis=0) - 1) / (2 * twice.sum(axis=0) + 2))
         split = Split(cells, parts, is_stratum, leverage[:-1], leverage[-1], log_z, unweighed, unfound, stiff)
         floors = own / np.sqrt([10 * np.maximum(part.effective, 1) for part in parts])
-        split.needs = np.minimum(leverage[:-1] * (is_stratum * np.maximum(own_error, floors) + unweighed), 1)
+        split.needs = np.minimum(leverage[:-1] * (is_stratum * np.maximum(own_error, floors) + unsound), 1)
         return split
 
     def _stiff_units(self, leaders: np.ndarray) -> np.ndarray:
