@@ -132,7 +132,10 @@ def trials(key, methods, calls, **options) -> list[dict]:
 
 
 def summary(table: pd.DataFrame) -> None:
-    scored, calls = table.dropna(subset="quantity"), table[table.quantity.isna()]
+    scored, calls = (
+        table.dropna(subset="quantity"),
+        table[table.quantity.isna()].assign(answered=lambda calls: calls.status != "failed"),
+    )
     header = ["Method", "Quantity", "Values", "Within 1 error", "Within 1.96", "Beyond 4", "Worst"]
     print_table(
         header,
@@ -165,8 +168,8 @@ def summary(table: pd.DataFrame) -> None:
                 *(
                     f"{share.mean():.1%}"
                     for share in (
-                        answered := group.status != "failed",
-                        answered[group.units <= 1000],
+                        group.answered,
+                        group.answered[group.units <= 1000],
                         group.status == "converged",
                     )
                 ),
