@@ -22,7 +22,7 @@ _STALLED_LENGTH = 400
 _WORTH_WORK = 0.4
 # The share of the work that the phases get while the method fails in what they leave, as it does in a glass.
 _SHARE_WHILE_FAILING = 0.15
-_GROWTH = 1.5
+_GROWTH, _MOST_LEAD = 1.5, 4
 
 
 @dataclass
@@ -107,7 +107,6 @@ class Estimator:
         if self._advances:
             method.run_round(rng)
         self._work = max(method.work, _GROWTH * self._work * (not self._advances or bool(self.parts)))
-        self._work = min(self._work, 4 * method.work) if self._advances and self._all_unstratified_fail else self._work
         whole = method.report(lambda population: population)
         speaks = checks.judge(whole.evidence, len(self._refines)) == ""
         for index, strata in enumerate(self._bands if method.gives_log_z else ()):
@@ -120,8 +119,6 @@ class Estimator:
             self._measure(estimate, rest, rng)
         self.rounds += 1
         return estimate
-
-    _all_unstratified_fail = False
 
     def _update(self, index: int, whole: Report, speaks: np.ndarray, rng: np.random.Generator) -> None:
         strata = self._bands[index]
@@ -184,6 +181,7 @@ class Estimator:
         unchecked = (problems != "") * np.minimum(share_of(rest.plausible_log_z, log_z[0]), 1)
         is_light = stratified & (unchecked * leverage <= checks.LARGEST_UNCHECKED_SHARE)
         fails = (problems != "") & ~is_light
+        unchecked *= ~fails
         doubts = np.array([unchecked + unweighed + unfound, unchecked * leverage + far_unweighed + unfound])
         systematic = np.hypot(shares[0, 0] * rest.systematic_error, doubts[0])
         lower = np.maximum(rest.lower, floor - 4 * problem.rounding)
@@ -220,8 +218,9 @@ class Estimator:
         # Cells that are not weighed yet may be all that holds the method up.
         self._refines[fails & (strata_need > 0.5)] = 0.5
         is_idle = (self._refines == 0) & (self._searches == 0)
-        self._advances = bool((is_idle | (rest_need >= worth) & ~is_blocked).any())
-        self._all_unstratified_fail = bool(fails.any())
+        # The method never falls far behind, since it alone can show what the strata leave out.
+        is_behind = _MOST_LEAD * self.method.work < self._work
+        self._advances = is_behind or bool((is_idle | (rest_need >= worth) & ~is_blocked).any())
         return estimate
 
     def _measure(self, estimate: Estimate, rest: Report, rng: np.random.Generator) -> None:

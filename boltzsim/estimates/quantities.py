@@ -15,6 +15,8 @@ from boltzsim.models.parameters import BINARY
 
 THERMAL = ("energy", "entropy", "heat_capacity")
 MAGNETIC = ("magnetization", "abs_magnetization", "susceptibility", "binder")
+# An event that is expected 14 times fails to turn up once in a million runs. With this allowance, that is 6 errors.
+_UNSEEN_EVENTS = 2.4
 # Values and standard errors, with the temperatures along the first axis.
 Quantities = dict[str, tuple[np.ndarray, np.ndarray]]
 
@@ -105,6 +107,16 @@ def in_own_units(measurements: Measurements, quantities: Quantities) -> Quantiti
     return quantities
 
 
+def _effective_states(estimate: Estimate) -> np.ndarray:
+    """How many independent states each unit's mean is worth, (kT, unit): by its own error, or the typical unit's."""
+    means, draws = estimate.means["unit_mean"], estimate.draws[1][:, None]
+    variance = 1 - means[0] ** 2
+    own = np.where(variance * draws > 40, variance / np.maximum(standard_error(means) ** 2, 1e-300), draws).clip(
+        1, draws
+    )
+    return np.minimum(own, np.median(own, axis=1, keepdims=True))
+
+
 def state_quantities(problem: SamplingProblem, estimate: Estimate) -> Quantities:
     """The same from replicates."""
     measurements, system = problem.measurements, problem.system
@@ -123,7 +135,10 @@ def state_quantities(problem: SamplingProblem, estimate: Estimate) -> Quantities
         2 / n * (1 / estimate.draws[0] + flips / chains),
         4 / n**2 * (1 / estimate.draws[0] + flips**2 / chains),
     )
-    units = 2 * (system.held == 0) * (1 / estimate.draws[1] + share)[:, None] + 2 * stiff / chains[:, None]
+    units = (
+        2 * (system.held == 0) * (_UNSEEN_EVENTS / _effective_states(estimate) + share[:, None])
+        + 2 * stiff / chains[:, None]
+    )
     units *= np.ptp(measurements.model.values) / 2
     m2 = np.maximum(estimate.means["m2"][0], 1e-300)
     allowances = {

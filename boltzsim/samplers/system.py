@@ -59,16 +59,17 @@ class System:
     def _matrix(self) -> Any:
         return self.graph.toarray() if 8 * self.graph.nnz > len(self.free) ** 2 else self.graph
 
-    def _from_neighbours(self, spins: np.ndarray) -> np.ndarray:
+    def local_fields(self, spins: np.ndarray) -> np.ndarray:
+        """h_i + Σ_j J_ij s_j for each row of free units, in float32."""
         with serial_blas:
-            return (self._matrix @ spins.T.astype(np.float32)).T
+            return (self._matrix @ spins.T.astype(np.float32, order="C")).T + self.fields.astype(np.float32)
 
     def energies(self, spins: np.ndarray) -> np.ndarray:
-        return -np.sum(spins * (self._from_neighbours(spins) / 2 + self.fields), axis=1)
+        return -np.sum(spins * (self.local_fields(spins) + self.fields), axis=1) / 2
 
     def conditional_means(self, spins: np.ndarray, beta: float) -> np.ndarray:
         """The units' means over these states, each taken given its neighbours, which has less noise than counting."""
-        return np.tanh(beta * (self._from_neighbours(spins) + self.fields)).mean(axis=0)
+        return np.tanh(beta * self.local_fields(spins)).mean(axis=0, dtype=np.float64)
 
     @cached_property
     def strengths(self) -> np.ndarray:

@@ -23,7 +23,7 @@ from boltzsim.estimates.population import Population
 
 # Phases are weighed in batches, in the catalogue's order, until a batch holds no stratum.
 _BATCH = 12
-_FEWEST_VISITS = 10
+_FEWEST_VISITS, _FEW_PHASES = 10, 3
 # A phase is far out from this squared distance, in variances, on: no normal tail puts weight there.
 _FAR_OUT = 16
 # A cell matters from this share of the error of ln Z on, or if far out, from this share of a variance.
@@ -121,7 +121,7 @@ class Strata:
         self, main: Population, error: np.ndarray, independent: np.ndarray, speaks: np.ndarray, weighs_phases: bool
     ) -> Split:
         problem = self.catalogue.problem
-        cells = Cells([self._runs[phase.key] for phase in self._phases], problem.system.symmetric)
+        cells = Cells([self._runs[phase.key] for phase in self._phases], problem.system)
         parts = [cells.inside(leader, self.weighing(leader).population) for leader in cells.leaders]
         visited = cells.of_population(main)
         seen_parts = [main.only(visited == leader) for leader in cells.leaders]
@@ -149,7 +149,9 @@ class Strata:
         stiff = self._stiff_units(cells.leaders[has_weight.any(axis=1)])
         if not weighs_phases:
             speaks = speaks & ~wanted.any(axis=0) & ((seen > 0).sum(axis=0) < 2) & (not stiff.any())
-        wanted |= ~speaks & has_weight
+        # A few clean phases are best weighed all alike, since the ratios of their weights then limit the errors.
+        is_few = (plausible > _SHARE_OF_VARIANCE).sum(axis=0) <= _FEW_PHASES
+        wanted |= has_weight & (~speaks | is_few & (wanted & is_sound).any(axis=0) & (own_error < 3 * seen_error))
         # The method's chains may reach corners of a cell that its own run does not.
         is_fuller = checks.exceeds(seen - own, own_error, seen_error) & is_sound & (weighs_phases | speaks)
         is_stratum = wanted & is_sound & ~is_fuller
