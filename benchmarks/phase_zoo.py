@@ -30,7 +30,7 @@ class Case:
 
 def solved(model, kT) -> Case:
     """By an exact solver, leaving out what it could only sample."""
-    small = model.n_units <= 300
+    small = model.n_units <= 200
     found = bs.thermodynamics(
         model, kT=kT, method="exact", rtol=1, correlations=small, time_limit=200, seed=0, progress=False
     )
@@ -167,6 +167,19 @@ def heated_bm(rng, seed):
     return solved(bm, rng.choice([0.3, 0.6, 1, 1.5]))
 
 
+def cold_glass(rng, seed):
+    """Hard enough that a short search misses its ground state."""
+    shape, boundary = (
+        ((int(rng.integers(14, 19)),) * 2, "open")
+        if seed % 2
+        else ((4, 4, int(rng.integers(8, 25))), ["periodic", "periodic", "open"])
+    )
+    return solved(
+        bs.Ising.spin_glass(shape, seed=seed, boundary=boundary, field=rng.choice([0, 0.2])),
+        rng.choice([0.1, 0.3, 0.5, 0.7]),
+    )
+
+
 def mirror_wells(rng, seed):
     """A large ordered lattice in fields that a shift reverses, or an antiferromagnet in a uniform one.
 
@@ -193,5 +206,15 @@ def long_strip(rng, seed):
     return solved(build(shape, field=rng.normal(0, 0.5, shape), boundary="open"), rng.uniform(1.6, 4))
 
 
-FAMILIES = [first_order, metamagnet, light_mode, one_hot_groups, stiff_beside_warm, knapsack, heated_rbm, heated_bm]
+FAMILIES = [
+    first_order,
+    metamagnet,
+    light_mode,
+    one_hot_groups,
+    stiff_beside_warm,
+    knapsack,
+    heated_rbm,
+    heated_bm,
+    cold_glass,
+]
 LARGE_FAMILIES = [mirror_wells, large_torus, long_strip]

@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import boltzsim as bs
+from boltzsim.core.threads import resolve_threads
 
 # How a known answer is drawn: broad and pale, behind the measurements.
 REFERENCE = {"color": "0.8", "linewidth": 5, "solid_capstyle": "round", "zorder": 0}
@@ -89,8 +90,7 @@ class Study:
 @contextmanager
 def _process_pool():
     """A worker for each core. None outlives the study, be it stopped by Ctrl-C or killed."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    with ProcessPoolExecutor(cores, initializer=_end_with_parent) as pool:
+    with ProcessPoolExecutor(resolve_threads(None), initializer=_end_with_parent) as pool:
         try:
             yield pool
         except BaseException:

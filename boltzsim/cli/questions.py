@@ -1,6 +1,6 @@
 """The commands that ask about one model."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -19,6 +19,13 @@ from boltzsim.cli.options import (
 )
 from boltzsim.core.errors import InputError
 
+Starts = Annotated[str | None, Option(help="A data file of states to look for phases from.")]
+Clamp = Annotated[str | None, Option(help="Units to hold fixed, as in 0=1,5=-1.")]
+
+
+def _given(model: Any, starts: str | None, clamp: str | None = None) -> dict[str, Any]:
+    return {"starts": starts and bs.read_data(starts), "clamp": clamp and values.clamp(clamp, model)}
+
 
 def logz(
     source: ModelName,
@@ -29,14 +36,12 @@ def logz(
     tol: Tolerance = None,
     time_limit: TimeLimit = None,
     rounds: Rounds = None,
-    starts: Annotated[str | None, Option(help="A data file of states to hunt for modes from.")] = None,
+    starts: Starts = None,
 ) -> None:
     """ln Z and the free energy: exact, checked, or withheld."""
     run.start(source, starts)
     temperatures, model = values.temperatures(kT), reading.read(source)
-    options = run.keywords(tol=tol, time_limit=time_limit, **values.plan(method, rounds))
-    if starts is not None:
-        options["starts"] = bs.read_data(starts)
+    options = run.keywords(tol=tol, time_limit=time_limit, **values.plan(method, rounds), **_given(model, starts))
     run.finish(bs.log_z(model, kT=temperatures, **options), model, f"{source} {model!r}")
 
 
@@ -52,11 +57,19 @@ def thermo(
     correlations: Annotated[
         bool, Option("--correlations", help="Add all pair correlations to --json and --out.")
     ] = False,
+    clamp: Clamp = None,
+    starts: Starts = None,
 ) -> None:
     """Energy, entropy, heat capacity and magnetization, with errors."""
-    run.start(source)
+    run.start(source, starts)
     temperatures, model = values.temperatures(kT), reading.read(source)
-    options = run.keywords(rtol=rtol, time_limit=time_limit, correlations=correlations, **values.plan(method, rounds))
+    options = run.keywords(
+        rtol=rtol,
+        time_limit=time_limit,
+        correlations=correlations,
+        **values.plan(method, rounds),
+        **_given(model, starts, clamp),
+    )
     run.finish(bs.thermodynamics(model, kT=temperatures, **options), model, f"{source} {model!r}")
 
 
@@ -66,16 +79,16 @@ def sample(
     n: Annotated[int, Option("--n", "-n", help="How many states to draw.")],
     reading: ModelOptions,
     run: RunOptions,
-    clamp: Annotated[str | None, Option(help="Units to hold fixed, as in 0=1,5=-1.")] = None,
+    clamp: Clamp = None,
     method: Annotated[str | None, Option(help="auto (the default), exact, sampling, gibbs, ais or tempering.")] = None,
     time_limit: TimeLimit = None,
     rounds: Rounds = None,
+    starts: Starts = None,
 ) -> None:
     """Draw states that are close to independent. Without --out they are printed as CSV."""
-    run.start(source)
+    run.start(source, starts)
     temperatures, model = values.temperatures(kT), reading.read(source)
-    fixed = None if clamp is None else values.clamp(clamp, model)
-    options = run.keywords(clamp=fixed, time_limit=time_limit, **values.plan(method, rounds))
+    options = run.keywords(time_limit=time_limit, **values.plan(method, rounds), **_given(model, starts, clamp))
     run.finish(bs.sample(model, kT=temperatures, n=n, **options), model, f"{source} {model!r}")
 
 

@@ -10,6 +10,7 @@ from boltzsim.core.seeds import generator
 from boltzsim.core.threads import serial_blas
 from boltzsim.estimates.jackknife import GROUPS, Sums, leave_one_out
 from boltzsim.models import EnergyModel
+from boltzsim.models.conditional import Conditional
 from boltzsim.samplers.observers import Observables, Observer, first_batch_size
 from boltzsim.samplers.replicas import Record, Replicas, independent_spins
 
@@ -23,15 +24,15 @@ class Measurements:
     An observable is summed as (value - centre) / size, so that one of 1e9 ± 1, or of 1e-200, keeps its variance.
     """
 
-    def __init__(self, model: EnergyModel, held: np.ndarray, observe: Observables, correlations: bool) -> None:
-        self.model, self.correlations = model, correlations
+    def __init__(self, model: EnergyModel, given: Conditional, observe: Observables, correlations: bool) -> None:
+        self.model, self.correlations, self.symmetric = model, correlations, given.symmetric
         self.observers = [Observer(name, function) for name, function in observe.items()]
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.across_chains: set[str] = set()
         self.centres: Sums = {}
         self.sizes: Sums = {}
         for observer in self.observers:
-            self._try(observer, held)
+            self._try(observer, given.held)
 
     def require_memory(self, n_kT: int) -> None:
         """Refuse, before sampling starts, more averages than can be kept for every group."""
@@ -105,8 +106,8 @@ class Accumulator:
     batch comes with its `progress`, from 0 to 1.
     """
 
-    def __init__(self, measurements: Measurements) -> None:
-        self._measurements = measurements
+    def __init__(self, measurements: Measurements, rng: np.random.Generator) -> None:
+        self._measurements, self._rng = measurements, rng
         self.sums: Sums = {}
         self.counts: Sums = {}
         self.draws = np.zeros(2)  # of the totals, and of whole states
@@ -135,6 +136,9 @@ class Accumulator:
             rows = np.moveaxis(rows.reshape(n_kT, -1, width, draws, n_units), 2, 0).reshape(width, n_kT, -1, n_units)
             with serial_blas:
                 self._store("correlation", rows.swapaxes(2, 3) @ rows, draws * _by_group(weights), progress)
+        if measurements.symmetric and measurements.observers:
+            # Chains need not pass between a state and its mirror image, which are equally likely.
+            spins = spins * (2 * self._rng.integers(2, size=(n_kT, chains, draws, 1), dtype=np.int8) - 1)
         for observer in measurements.observers:
             values, own = np.stack([measurements.observed(observer, batch) for batch in spins]), weights
             if observer.name in measurements.across_chains:

@@ -17,11 +17,14 @@ from boltzsim.estimates.phases.strata import Split, Strata
 from boltzsim.estimates.population import Population
 
 # A method that still fails after this many sweeps of each chain may be held up by phases, so they are then weighed.
-_STALLED_LENGTH = 400
+# With only a few modes that costs little, and is done three times sooner.
+_STALLED_LENGTH, _FEW_MODES = 400, 8
 # A part is worked on if it adds at least this much to the errors, beside the part that adds most.
 _WORTH_WORK = 0.4
 # The share of the work that the phases get while the method fails in what they leave, as it does in a glass.
 _SHARE_WHILE_FAILING = 0.15
+# Even weights may hide a rare chain whose weight is off by this much.
+_UNSEEN_CHAIN = 0.25
 _GROWTH, _MOST_LEAD = 1.5, 4
 
 
@@ -104,13 +107,16 @@ class Estimator:
 
     def run_round(self) -> Estimate:
         method, rng = self.method, self.problem.generator(self.name, self.rounds)
+        if not self.rounds and (measurements := self.problem.measurements) and measurements.observers:
+            measurements.centre_on(method.catalogues[-1].likely_states())
         if self._advances:
             method.run_round(rng)
         self._work = max(method.work, _GROWTH * self._work * (not self._advances or bool(self.parts)))
         whole = method.report(lambda population: population)
         speaks = checks.judge(whole.evidence, len(self._refines)) == ""
         for index, strata in enumerate(self._bands if method.gives_log_z else ()):
-            if speaks[strata.catalogue.band].any() or method.length >= _STALLED_LENGTH:
+            is_simple = len(strata.catalogue.modes(0).means) <= _FEW_MODES
+            if speaks[strata.catalogue.band].any() or method.length >= _STALLED_LENGTH / (1 + 2 * is_simple):
                 self._update(index, whole, speaks, rng)
         self.parts = [part for strata in self._bands for part in self._parts_of(strata)]
         rest = method.report(self._outside) if self.parts else whole
@@ -132,9 +138,7 @@ class Estimator:
             strata.level, self._search_credit[index] = strata.level + 1, self._search_credit[index] - cost
         if self.method.needs_search and speaks[band].any() or strata.split is not None and self.parts:
             strata.level = strata.catalogue.thorough_level(strata.level, whole.log_z[0, band][-1])
-        error = np.hypot(standard_error(whole.log_z), whole.systematic_error)
-        columns = error[band], whole.independent[band], speaks[band]
-        strata.update(whole.population[band], *columns, self.method.weighs_phases, rng)
+        strata.update(whole, speaks, self.method.weighs_phases, rng)
 
     def _parts_of(self, strata: Strata) -> list[Part]:
         if (split := strata.split) is None:
@@ -157,13 +161,13 @@ class Estimator:
         """Add up the parts, judge the sum, and decide what the next round works on."""
         problem, n_targets = self.problem, len(self._refines)
         logs = np.full((GROUPS + 1, 1 + len(self.parts), n_targets), -np.inf)
-        logs[:, 0] = rest.log_z
+        logs[:, 0], counts = rest.log_z, np.ones(logs.shape[1:]) * np.maximum(rest.population.effective, GROUPS)
         for index, part in enumerate(self.parts, 1):
-            logs[:, index, part.targets] = part.population.log_z
+            logs[:, index, part.targets], counts[index, part.targets] = part.population.log_z, part.population.effective
         log_z, stratified = log_sum(logs, axis=1), np.isfinite(logs[0, 1:]).any(axis=0)
         shares = share_of(logs, log_z[:, None])
 
-        unweighed, far_unweighed, unfound, strata_need, floor = np.zeros((5, n_targets))
+        unweighed, far_unweighed, unfound, strata_need, floor, is_lost = np.zeros((6, n_targets))
         leverage, stiff = np.ones(n_targets), np.zeros((n_targets, problem.n_free), bool)
         for strata in self._bands:
             band, split = strata.catalogue.band, strata.split
@@ -174,16 +178,23 @@ class Estimator:
                     (split.unweighed * split.leverage).sum(axis=0),
                 )
                 unfound[band], leverage[band], stiff[band] = split.unfound, split.rest_leverage, split.stiff
-                strata_need[band] = np.linalg.norm(split.needs, axis=0)
+                strata_need[band], is_lost[band] = np.linalg.norm(split.needs, axis=0), split.is_lost
 
         problems = checks.judge(rest.evidence, n_targets)
         # A rest that fails its checks, but is light beside the strata, goes unchecked and counts as error.
         unchecked = (problems != "") * np.minimum(share_of(rest.plausible_log_z, log_z[0]), 1)
-        is_light = stratified & (unchecked * leverage <= checks.LARGEST_UNCHECKED_SHARE)
+        is_light = stratified & (np.maximum(unchecked * leverage, is_lost * unfound) <= checks.LARGEST_UNCHECKED_SHARE)
         fails = (problems != "") & ~is_light
         unchecked *= ~fails
         doubts = np.array([unchecked + unweighed + unfound, unchecked * leverage + far_unweighed + unfound])
-        systematic = np.hypot(shares[0, 0] * rest.systematic_error, doubts[0])
+        systematic = np.linalg.norm(
+            [
+                shares[0, 0] * rest.systematic_error,
+                doubts[0],
+                np.linalg.norm(shares[0] / counts, axis=0) * _UNSEEN_CHAIN,
+            ],
+            axis=0,
+        )
         lower = np.maximum(rest.lower, floor - 4 * problem.rounding)
         shortfall = np.where(fails, rest.shortfall, 2.0)
         estimate = Estimate(
@@ -216,7 +227,7 @@ class Estimator:
         self._refines = portion * (strata_need > 0) * (strata_need >= worth)
         self._searches = portion * (unfound > 0) * (unfound >= worth)
         # Cells that are not weighed yet may be all that holds the method up.
-        self._refines[fails & (strata_need > 0.5)] = 0.5
+        self._refines[fails & (strata_need > 0.5)] = 2 * _SHARE_WHILE_FAILING
         is_idle = (self._refines == 0) & (self._searches == 0)
         # The method never falls far behind, since it alone can show what the strata leave out.
         is_behind = _MOST_LEAD * self.method.work < self._work

@@ -118,7 +118,7 @@ class SamplingProblem:
             np.repeat(self.target_betas[targets], len(population))[:, None], rng, counts is not None
         )
         replicas.set_states(np.concatenate([population.spins(k, self.n_free) for k in range(len(targets))]))
-        accumulator, weights = Accumulator(self.measurements), population.weights
+        accumulator, weights = Accumulator(self.measurements, rng), population.weights
         sweeps = max(8, int(work / weights.size))
         batches, draws, thin, states = self.measurements.plan(replicas, 1, sweeps, 1 if counts is None else 4)
         # The first batch counts a little in any case, so that a part which all chains leave still has means.

@@ -5,7 +5,7 @@ wanted. The next round goes to the method with the best forecast.
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -60,15 +60,14 @@ class Answer:
     estimate: Estimate | None
     problem: str
     excess: float = np.inf  # the goal's ratio
-    more_seconds: float = np.inf  # a forecast of the time that is still needed
+    more_work: float = np.inf  # how many times the work so far it seems to need yet
+    seconds: float = 1.0  # of that work, estimated for one core, so that a repeat gives the same reason
 
     @property
     def advice(self) -> str:
-        if not self.more_seconds < 1e5:
+        if not (more := max(self.more_work * self.seconds, 0.1)) < 1e5:
             return "try a much longer time_limit, or a higher kT"
-        return f"try a time_limit that is {'at least' if self.problem else 'about'} {max(self.more_seconds, 0.1):.1g} s longer".replace(
-            "e+0", "e"
-        )
+        return f"try a longer time_limit: it needs {'at least' if self.problem else 'about'} {float(f'{more:.1g}'):g} s more of one core"
 
     @property
     def reason(self) -> str:
@@ -79,7 +78,7 @@ class _Attempt:
     """One estimator's progress."""
 
     def __init__(self, estimator: Rounds, n_targets: int) -> None:
-        self.estimator, self.spent = estimator, 0.0
+        self.estimator, self.spent, self._estimated = estimator, 0.0, 0.0
         self.pace = 1.0  # seconds taken for each one estimated
         self.answers = [Answer(estimator, None, "there was no time for a single round")] * n_targets
 
@@ -89,6 +88,7 @@ class _Attempt:
         excess, taken = goal(estimate), deadline.elapsed - start
         # A round that had a search or a first weighing to do says little of the next.
         self.spent, self.pace = self.spent + taken, min(taken / estimated, 3 * self.pace)
+        self._estimated += estimated
         precision = np.where(np.isfinite(excess), np.square(np.minimum(excess, 1e50)), 1)
         factor = np.where(estimate.passed, precision, np.minimum(precision, 30) + 2 * estimate.shortfall)
         for k, old in enumerate(self.answers):
@@ -98,7 +98,7 @@ class _Attempt:
                 if np.isfinite(gap) and not checks.exceeds(abs(gap), estimate.error[k], old.estimate.error[k]):
                     continue
             self.answers[k] = Answer(
-                self.estimator, estimate, estimate.problems[k], excess[k], self.spent * (factor[k] - 1)
+                self.estimator, estimate, estimate.problems[k], excess[k], factor[k] - 1, self._estimated
             )
 
     @property
@@ -108,7 +108,7 @@ class _Attempt:
     def forecast(self, k: int) -> float:
         if not self.estimator.rounds:
             return _FIRST_ROUNDS_TO_FINISH * self.estimator.next_seconds
-        return self.spent + self.answers[k].more_seconds
+        return self.spent * (1 + self.answers[k].more_work)
 
 
 @dataclass(frozen=True)
@@ -210,5 +210,5 @@ def _best(attempts: list[_Attempt], k: int) -> Answer:
         if "gibbs" not in (best.estimator.name, other.estimator.name):
             error = np.hypot(own.error[k], rival.error[k]) + own.rounding[k]
             if problem := checks.judge({"rival_gap": rival.log_z[0, k] - own.log_z[0, k], "rival_error": error}, 1)[0]:
-                return Answer(best.estimator, own, problem, best.excess, sum(attempt.spent for attempt in attempts))
+                return replace(best, problem=problem, more_work=1)
     return best

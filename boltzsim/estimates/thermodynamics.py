@@ -94,7 +94,7 @@ def thermodynamics(
     require_memory(48 * kT.size * model.n_units**2 * bool(correlations), "the correlations", "leave them out")
 
     with calling("thermodynamics", model, kT, clamp, plan, spins, time_limit, seed, threads, progress) as call:
-        measurements = Measurements(model, call.given.held, observe, bool(correlations))
+        measurements = Measurements(model, call.given, observe, bool(correlations))
         if measurements.across_chains and plan.method == "ais":
             name = min(measurements.across_chains)
             raise InputError(f"observe[{name!r}] combines chains, which annealing weighs unequally; use another method")
@@ -124,7 +124,7 @@ class _Table:
     def __init__(self, measurements: Measurements, n_kT: int) -> None:
         self.quantities = unknown(measurements, n_kT)
         self.log_z, self.log_z_err, self.lower = np.full((3, n_kT), np.nan)
-        self.lacking = list(self.quantities)
+        self.lacking, self.is_summed = list(self.quantities), False
         self.verdicts = [exact_verdict()] * n_kT
 
     def fill(self, found: Quantities, rows: Any, sources: Any) -> None:
@@ -143,7 +143,7 @@ def _answer(call: Call, measurements: Measurements, rtol: float) -> Columns:
     else:
         solver = call.exactly(summed, "moments", **request)
     if solver is None or table.lacking and call.plan.method != "exact":
-        _sampled(call, measurements, table, rtol, has_log_z=solver is not None)
+        _sampled(call, measurements, table, rtol, has_log_z=table.is_summed)
     elif table.lacking:
         note = f"the closed form gives no {', '.join(table.lacking)}"
         table.verdicts = [(*verdict[:3], verdict[3] or note) for verdict in table.verdicts]
@@ -174,7 +174,7 @@ def _summed(call: Call, measurements: Measurements, table: _Table, draws: int, s
     table.verdicts = [
         exact_verdict("" if sound else exact.lost_digits(one)) for one, sound in zip(kT, is_sound, strict=True)
     ]
-    table.lacking = [name for name in table.lacking if name not in values]
+    table.lacking, table.is_summed = [name for name in table.lacking if name not in values], True
     if table.lacking and solver.can_sample:
         measurements.require_memory(1)
         for index in np.flatnonzero(is_sound):

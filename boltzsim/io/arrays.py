@@ -40,7 +40,7 @@ def npy_arrays(raw: bytes) -> Arrays:
 
 def npz_arrays(raw: bytes) -> Arrays:
     def load(member: zipfile.ZipInfo) -> np.ndarray:
-        require_file_size(member.file_size, f"the array {member.filename!r}")
+        require_file_size(member.file_size, f"the array {member.filename!r}", len(raw))
         with decoding("a NumPy .npz archive"), archive.open(member) as stream:
             return _npy(stream.read(member.file_size))
 
@@ -63,7 +63,7 @@ def mat_arrays(raw: bytes) -> Arrays:
     from scipy.io import loadmat, whosmat
 
     def load(name: str, shape: tuple[int, ...], kind: str) -> Any:
-        require_file_size(math.prod(shape) * MATLAB_ITEM_SIZES[kind], f"the array {name!r}")
+        require_file_size(math.prod(shape) * MATLAB_ITEM_SIZES[kind], f"the array {name!r}", len(raw))
         with decoding("a MATLAB file"), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return checked_sparse(loadmat(io.BytesIO(raw), variable_names=[name])[name])
 

@@ -20,6 +20,8 @@ HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 MODEL_SUFFIXES = {f".{name}": name for name in ("h5", "uai", "qubo", "coo", "json", "bqm", "npz", "mat")}
 MODEL_SUFFIXES |= {".hdf5": "h5", ".nc": "h5"}
 MAX_FILE_BYTES = 4_000_000_000
+# Floats of which one in 300 is not 0 shrink by about 330 times, and one repeated line by up to 1,000.
+_FREELY_EXPANDED_BYTES, _MOST_EXPANSION = 500_000_000, 500
 MATRIX_MARKET = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t\"]*%+[ \t]*MatrixMarket[ \t,;]+(?:matrix|vector)")
 # This much of a gzip file is unpacked before its whole size is judged.
 _GZIP_SAMPLE = 128_000_000
@@ -27,8 +29,13 @@ _BLOCK = 2**21
 _NOT_BLANK = re.compile(r"\S")
 
 
-def require_file_size(n_bytes: float, what: str = "the file") -> None:
-    """Refuse contents that are too large. How well they were packed says nothing: sparse data shrinks 1,000 times."""
+def require_file_size(n_bytes: float, what: str = "the file", packed_bytes: float = np.inf) -> None:
+    """Refuse contents that are too large, or that are large and come from next to nothing."""
+    if n_bytes > max(_FREELY_EXPANDED_BYTES, _MOST_EXPANSION * packed_bytes):
+        raise InputError(
+            f"{what} comes to over {_FREELY_EXPANDED_BYTES / 1e6:.0f} MB and over {_MOST_EXPANSION} times its packed size, "
+            "which is over the limit; if you trust it, store it uncompressed or as a sparse matrix"
+        )
     if n_bytes > MAX_FILE_BYTES:
         raise InputError(
             f"{what} comes to {n_bytes / 1e9:,.1f} GB, over the limit of {MAX_FILE_BYTES / 1e9:.0f} GB; split it"
@@ -67,7 +74,7 @@ def read_bytes(path: Path) -> bytes:
             raw = _drain(file.read, lambda: 1)
         if raw.startswith(b"\x1f\x8b"):
             packed = io.BytesIO(raw)
-            raw = _drain(gzip.GzipFile(fileobj=packed).read, lambda: packed.tell() / len(raw))
+            raw = _drain(gzip.GzipFile(fileobj=packed).read, lambda: packed.tell() / len(raw), len(raw))
             if raw.startswith(HDF5_MAGIC):
                 raise InputError("an HDF5 file cannot be read through gzip; unpack it first")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -79,12 +86,14 @@ def read_bytes(path: Path) -> bytes:
     return raw
 
 
-def _drain(read: Callable[[int], bytes], share_read: Callable[[], float]) -> bytes:
+def _drain(read: Callable[[int], bytes], share_read: Callable[[], float], packed_bytes: float = np.inf) -> bytes:
     """gzip states no size that can be trusted, so the size of the whole is projected from the share read so far."""
     contents = io.BytesIO()
     while contents.write(read(_BLOCK)):
         if contents.tell() > _GZIP_SAMPLE:
-            require_file_size(contents.tell() / share_read(), "the file, at the rate at which it expands,")
+            require_file_size(
+                contents.tell() / share_read(), "the file, at the rate at which it expands,", packed_bytes
+            )
     return contents.getvalue()
 
 

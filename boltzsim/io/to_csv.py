@@ -86,4 +86,6 @@ def _wide_table(state: xr.DataArray) -> pd.DataFrame:
     state = (state if state.ndim > 1 else state.expand_dims("sample")).transpose(..., "unit")
     rows = pd.MultiIndex.from_product([state[dim].values for dim in state.dims[:-1]], names=state.dims[:-1])
     table = pd.DataFrame(state.values.reshape(len(rows), -1), columns=state["unit"].values)
-    return pd.concat([rows.to_frame(index=False), table], axis=1)
+    if "padding" in state.attrs:
+        table = table.astype("Int8").mask(table == state.attrs["padding"])
+    return pd.concat([rows.to_frame(index=False), table], axis=1)[table.notna().any(axis=1)]

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 
 from boltzsim.core import results
 from boltzsim.core.arguments import temperatures, tolerance
-from boltzsim.core.clock import OutOfTime
+from boltzsim.core.clock import Deadline, OutOfTime
 from boltzsim.core.errors import InputError
 from boltzsim.core.seeds import generator, resolve_seed
 from boltzsim.core.threads import Workers
@@ -95,6 +95,7 @@ def kl_divergence(
     kT, seed, tol = temperatures(kT), resolve_seed(seed), tolerance(tol, "tol")
     pair, spins = _Pair(p, q, kT), checked_starts(p, starts)
     plan = Plan.checked(method, rounds, kT, more=() if rounds is None else _MIXED_METHODS)
+    exact_seconds = Deadline(time_limit).limit / kT.size / 3
     seconds = 2.0 ** min(p.n_visible, 500) * pair.seconds_per_row * kT.size
 
     with calling("kl_divergence", pair.p.model, kT, None, plan, spins, time_limit, seed, threads, progress) as call:
@@ -107,7 +108,13 @@ def kl_divergence(
         rows: list[Any] = [None] * kT.size
         for done, index in enumerate(np.argsort(-call.kT, kind="stable")):
             own = call.at([index], deadline=call.deadline.share(1 / (kT.size - done)))
-            rows[index] = _summed(pair, own) if is_summed else _sampled(pair, own, tol, time_limit / kT.size / 3)
+            rows[index] = (
+                np.nan,
+                np.nan,
+                ("ais", 0, results.FAILED, "there was no time to start; try a longer time_limit"),
+            )
+            with suppress(OutOfTime):
+                rows[index] = _summed(pair, own) if is_summed else _sampled(pair, own, tol, exact_seconds)
 
     values, errors, verdicts = zip(*rows, strict=True)
     columns = without_overflow({"kl": np.array(values), "kl_err": np.array(errors)} | verdict_columns(list(verdicts)))
@@ -202,7 +209,7 @@ def _sampled(pair: _Pair, call: Call, tol: float, exact_seconds: float) -> _Row:
         rows = (states[..., :n_visible] > 0).view(np.int8).reshape(-1, n_visible)
         return np.subtract(*pair.log_weights(rows, kT, call.workers)).reshape(states.shape[:-1])
 
-    problem, which = call.problem(call.kT, Measurements(call.model, call.given.held, {"log_ratio": log_ratio}, False))
+    problem, which = call.problem(call.kT, Measurements(call.model, call.given, {"log_ratio": log_ratio}, False))
     catalogues = catalogues_of(problem)
     of_p = np.vstack([call.starts, call.given.completed(catalogues[0].directions.astype(np.int8))])[:, :n_visible]
     starts = checked_starts(pair.q.model, pair.q.model.from_spins(of_p[:, pair.order]))
@@ -214,10 +221,7 @@ def _sampled(pair: _Pair, call: Call, tol: float, exact_seconds: float) -> _Row:
     draws = _cheap_solver(call, "sample", exact_seconds, n_samples=draws_for(0.01)) if mixes else None
     sums = _cheap_solver(other, "log_z", exact_seconds) if mixes else None
     constant = call.given.offset / kT
-    try:
-        constant += other.exact.free_log_z(sums, other.kT)[0] if sums else -other.given.offset / kT
-    except OutOfTime:
-        return np.nan, np.nan, exact_verdict("ln Z of q took longer than the time limit; try a longer time_limit")
+    constant += other.exact.free_log_z(sums, other.kT)[0] if sums else -other.given.offset / kT
     constant += (call.given.held_energy - other.given.held_energy) / kT
 
     def make(name: str) -> _Divergence:

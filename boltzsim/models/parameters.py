@@ -138,4 +138,4 @@ def checked_states(states: Any, name: str, units: Names, values: tuple[int, int]
             f"{name} must hold only {values[0]} and {values[1]} for this model, but "
             f"{name}{[int(i) for i in where]} is {array[where]:g} ({conversion})"
         )
-    return np.asarray(array, dtype=np.int8)
+    return np.ascontiguousarray(array, dtype=np.int8)

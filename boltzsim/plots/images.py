@@ -75,8 +75,11 @@ def _draw_states(
     axes: Axes, states: np.ndarray, row_name: str, shape: Any, labels: Any, across: int | None = None
 ) -> None:
     colours = colormaps["gray_r"].with_extremes(bad="#9ecae1")
-    _draw_rows(axes, states > 0, row_name, shape, labels, across, cmap=colours, vmin=0, vmax=1)
-    values = {"1": "black", "−1" if (states < 0).any() else "0": "white"}
+    # Padding is left blank.
+    _draw_rows(
+        axes, np.where(states < -1, np.nan, states > 0), row_name, shape, labels, across, cmap=colours, vmin=0, vmax=1
+    )
+    values = {"1": "black", "−1" if (states == -1).any() else "0": "white"}
     patches = [Patch(facecolor=colour, edgecolor="black", label=value) for value, colour in values.items()]
     axes.legend(handles=patches, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handlelength=1)
 

@@ -48,7 +48,7 @@ class ExactDraws(Method):
     def run_round(self, rng: np.random.Generator) -> None:
         problem, given = self.problem, self._exact.given
         assert problem.measurements is not None
-        accumulator, weights, size = Accumulator(problem.measurements), np.ones((1, GROUPS)), self._draws // GROUPS
+        accumulator, weights, size = Accumulator(problem.measurements, rng), np.ones((1, GROUPS)), self._draws // GROUPS
         # Drawing has a fixed cost, so one call serves as many batches as memory allows.
         at_once = int(np.clip(_BATCH_ENTRIES // (size * len(given.held)), 1, GROUPS))
         for first in range(0, GROUPS, at_once):

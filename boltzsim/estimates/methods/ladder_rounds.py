@@ -77,7 +77,7 @@ class OnLadders(Method):
         else:
             batches, draws, thin, states = measurements.plan(replicas, len(watched), self._sweeps, fewest)
         each = batches // stretches
-        current = LadderRound(measurements and Accumulator(measurements), batches * draws * thin, draws * each)
+        current = LadderRound(measurements and Accumulator(measurements, rng), batches * draws * thin, draws * each)
         replicas.reset_tallies()
         for batch in range(batches):
             record = replicas.new_record(

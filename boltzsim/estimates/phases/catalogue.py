@@ -52,7 +52,7 @@ class Catalogue:
 
     def modes(self, level: int) -> Modes:
         while (done := len(self._modes)) <= level:
-            hints = self._colder.modes(0).means[:32] if self._colder else np.empty((0, self.problem.n_free))
+            hints = self._colder.modes(0) if self._colder else None
             rng = self.problem.generator("modes", self.band.stop, done)
             self._modes.append(self._search.deepened(self._modes[-1] if done else None, done, hints, rng))
         return self._modes[level]
@@ -64,6 +64,12 @@ class Catalogue:
     def directions(self) -> np.ndarray:
         """Along which slow motion is likeliest."""
         return np.where(self.modes(0).means[:8] < 0, -1, 1)
+
+    def likely_states(self) -> np.ndarray:
+        """Draws of all units from the best mode."""
+        means = np.resize(self.modes(0).means[0], (_MOST_KEPT_STATES, self.problem.n_free))
+        is_up = self.problem.generator("likely states").uniform(-1, 1, means.shape) < means
+        return self.problem.system.completed(np.where(is_up, 1, -1).astype(np.int8))
 
     def thorough_level(self, level: int, log_z: float) -> int:
         """The level at which to stop looking for a deep state with a small basin, which dense models can have."""
@@ -89,6 +95,8 @@ class Catalogue:
                 own = snapshots[members] * signs[:, None, None]
                 sums = own.sum(axis=1, dtype=np.int8)
                 stiff = (sums.max(axis=0) == _SNAPSHOTS) & (sums.min(axis=0) == -_SNAPSHOTS)
+                # A lone unit is redrawn at every sweep, and only seemed to be held.
+                stiff &= stiff.sum() > 1 and self.problem.system.graph @ stiff != 0
                 states = own[:, ::-1].swapaxes(0, 1).reshape(-1, own.shape[2])
                 kept = rng.permutation(states[: max(len(own), _MOST_KEPT_STATES)])[:_MOST_KEPT_STATES]
                 self._phases[level].append(Phase(keys[members[0]], kept, max(hits[members].sum(), 1), stiff))
@@ -134,7 +142,7 @@ def _clouds(snapshots: np.ndarray, symmetric: bool) -> list[tuple[np.ndarray, np
 
 
 def catalogues_of(problem: SamplingProblem) -> list[Catalogue]:
-    """One for each band, the hottest first. The observables are centred on the coldest band's best mode."""
+    """One for each band, the hottest first."""
     betas, ends = problem.target_betas, [len(problem.target_betas)]
     ratio = max(_BAND_RATIO, (betas[-1] / max(betas[0], problem.system.typical_beta / 30)) ** (1 / _MOST_BANDS))
     while ends[-1]:
@@ -143,8 +151,4 @@ def catalogues_of(problem: SamplingProblem) -> list[Catalogue]:
     found: list[Catalogue] = []
     for stop, start in zip(ends, ends[1:], strict=False):
         found.append(Catalogue(problem, slice(start, stop), 0.25 if found else 1.0, found[-1] if found else None))
-    if problem.measurements is not None and problem.measurements.observers:
-        means = np.resize(found[0].modes(0).means[0], (_MOST_KEPT_STATES, problem.n_free))
-        likely = np.where(problem.generator("centres").uniform(-1, 1, means.shape) < means, 1, -1).astype(np.int8)
-        problem.measurements.centre_on(problem.system.completed(likely))
     return found[::-1]

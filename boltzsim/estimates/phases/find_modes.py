@@ -24,6 +24,8 @@ _MOST_KEPT = 512
 _SLACK, _SLACK_PER_UNIT = 25, 0.03
 # A hub is coupled this many times as strongly as the median unit.
 _HUB_STRENGTH = 2
+# The summed change of the units' means that flipping six of them makes.
+_NEXT_DOOR = 12
 # kT over the typical local field, from where a glass is liquid to where it has frozen.
 _ANNEALING_RANGE = 0.8, 0.35
 
@@ -63,7 +65,7 @@ class ModeSearch:
         self._by_colour = np.argsort(self._system.couplings.colours, kind="stable")
         self._by_strength = np.argsort(self._system.strengths, kind="stable")
 
-    def deepened(self, known: Modes | None, level: int, hints: np.ndarray, rng: np.random.Generator) -> Modes:
+    def deepened(self, known: Modes | None, level: int, hints: Modes | None, rng: np.random.Generator) -> Modes:
         """Those `known`, and what one more level finds. The first also starts from `hints` and the user's states."""
         run = partial(self._problem.workers.map, lambda job: job())
         ends, energies = self._annealed(level, rng)
@@ -76,15 +78,16 @@ class ModeSearch:
             # A sample of many starts, such as rows of data, may leave modes out as random starts do.
             given = starts if len(starts) <= most else starts[rng.choice(len(starts), most, replace=False)]
             parts += [(found, np.inf if len(given) == len(starts) else 1.0) for found in run(self._from(given))]
-            parts += [(found, np.inf) for found in run([*self._ordered_starts(), *self._from(hints)])]
+            parts += [(found, np.inf) for found in run(self._ordered_starts())]
+            if hints is not None:
+                parts += [(self._descend(hints.means[:32], self._by_colour), -hints.hits[:32])]
         else:
             parts, energies = [(_of(known), known.hits), *parts], np.concatenate([known.annealed, energies])
         modes = self._distinct(parts, energies)
         if not self._system.symmetric:
-            # A mirror image is as well known as its original, and adds no hit to a mode that has its own.
             mirrored = self._descend(-modes.means[:_BATCH], self._by_colour)
             modes = self._distinct([(_of(modes), modes.hits), (mirrored, -modes.hits[:_BATCH])], energies)
-        nearby = [(found, 1.0) for found in run(self._neighbours(modes, level, rng))]
+        nearby = run(self._neighbours(modes, level, rng))
         return self._distinct([(_of(modes), modes.hits), *nearby], energies)
 
     def _descend(self, starts: np.ndarray, order: np.ndarray) -> _Found:
@@ -136,7 +139,7 @@ class ModeSearch:
             unknown_first = np.argsort(starts[first] != 0, kind="stable")
             yield partial(self._descend, starts[first : first + _BATCH], unknown_first)
 
-    def _neighbours(self, modes: Modes, level: int, rng: np.random.Generator) -> _Jobs:
+    def _neighbours(self, modes: Modes, level: int, rng: np.random.Generator) -> Iterator[Any]:
         """Known modes with one hub reversed, since it may guard a mode of its own."""
         strengths = self._system.strengths
         hubs = np.flatnonzero(strengths > _HUB_STRENGTH * np.median(strengths))
@@ -147,7 +150,12 @@ class ModeSearch:
             starts = modes.means[parents[first : first + _BATCH]]
             turned = np.arange(len(starts)), hubs[(first + np.arange(len(starts))) % len(hubs)]
             starts[turned] = np.where(starts[turned] > 0, -1, 1)
-            yield partial(self._descend, starts, self._by_strength)
+            yield partial(self._moved, starts)
+
+    def _moved(self, starts: np.ndarray) -> tuple[_Found, np.ndarray]:
+        """A mode next door to where the descent began is no independent find."""
+        found = self._descend(starts, self._by_strength)
+        return found, np.where(abs(found[0] - starts).sum(axis=1) > _NEXT_DOOR, 1, -1)
 
     def _annealed(self, level: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The states and energies at which Metropolis chains end, after cooling through the freezing of a glass."""
@@ -162,6 +170,7 @@ class ModeSearch:
         return self._system.free_part(replicas.states()[0]), replicas.energies()[:, 0]
 
     def _distinct(self, parts: list[tuple[_Found, Any]], annealed: np.ndarray) -> Modes:
+        """Each part comes with its hits. Negative ones are borrowed, and count only for a mode that has no others."""
         means, energies, entropies = (
             np.concatenate(column) for column in zip(*(found for found, _ in parts), strict=True)
         )

@@ -1,22 +1,23 @@
 """Which phases are strata of the estimate: weighed and measured by their own chains, and left out of the method's.
 
 Z = Z_rest + Σ Z_k, and a mean is the average of the parts' means under those weights (stratified sampling). A cell is
-left to the method if its chains visit it often and find it no lighter than its own run does. It becomes a stratum if
+left to the method if its chains visit it as often as its weight demands. It becomes a stratum if
 
 - they miss it: its own run finds more weight there;
-- they visit it too seldom to be checked, and it could matter;
+- it is too light for them to visit often. Such cells are judged together, so that none is picked for its luck;
 - it lies far out in some quantity that is measured. A phase of weight w at a distance Δ adds w Δ² to a variance;
 - the method fails its checks, or cannot weigh phases, so that only the strata can give an answer.
 
 The weight of phases that no search has found is judged from those found only once (Good 1953; Chao 1984).
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from boltzsim.estimates import checks
 from boltzsim.estimates.jackknife import log_sum, share_of, standard_error
+from boltzsim.estimates.methods.base import Report
 from boltzsim.estimates.phases.catalogue import Catalogue, Phase
 from boltzsim.estimates.phases.cells import OUTSIDE, Cells, Weighing
 from boltzsim.estimates.population import Population
@@ -31,6 +32,8 @@ _SHARE_OF_ERROR, _SHARE_OF_VARIANCE = 0.25, 1e-3
 # Weights under this are left out of everything.
 _NEGLIGIBLE = 1e-7
 _MOST_FEATURES = 64
+# A deeper valley is taken to be met at least a third as often as the deepest known.
+_HITS_PER_E_FOLD = 3
 
 
 @dataclass
@@ -46,7 +49,8 @@ class Split:
     unweighed: np.ndarray  # the plausible shares of cells that should be strata, but whose runs fail their checks
     unfound: np.ndarray  # the share of phases that are still to be found
     stiff: np.ndarray  # the units on which chains can be stuck in either value, in phases that have any weight
-    needs: np.ndarray = field(init=False)  # what each cell adds to the relative errors
+    is_lost: np.ndarray  # the method fails, and most of its chains end in no known phase
+    needs: np.ndarray  # what each cell adds to the relative errors
 
     def counts(self, temperature: int, spins: np.ndarray, leader: int) -> np.ndarray:
         """Which rows lie in a stratum's cell, or for OUTSIDE in none."""
@@ -70,24 +74,17 @@ class Strata:
     def weighing(self, leader: int) -> Weighing:
         return self._runs[self._phases[leader].key]
 
-    def update(
-        self,
-        main: Population,
-        error: np.ndarray,
-        independent: np.ndarray,
-        speaks: np.ndarray,
-        weighs_phases: bool,
-        rng: np.random.Generator,
-    ) -> None:
-        """Choose the strata, given the method's states, error and independent states. It `speaks` where it passes."""
+    def update(self, report: Report, speaks: np.ndarray, weighs_phases: bool, rng: np.random.Generator) -> None:
+        """Choose the strata, given the method's report on all that it visits. It `speaks` where it passes its checks."""
+        main, speaks = report.population[self.catalogue.band], speaks[self.catalogue.band]
         while True:
             phases = self._chosen(main)
             self._phases = phases[: _BATCH * self._batches]
             for phase in self._phases:
                 if phase.key not in self._runs:
                     self._runs[phase.key] = Weighing.first(self.catalogue, phase, rng)
-            self.split = split = self._split(main, np.minimum(error, 0.1), independent, speaks, weighs_phases)
-            shares = share_of(np.array([part.plausible_log_z for part in split.parts]), split.log_z)
+            self.split = split = self._split(report, speaks, weighs_phases)
+            shares = np.minimum(share_of(np.array([part.plausible_log_z for part in split.parts]), split.log_z), 1)
             heavy = (split.is_stratum | (split.unweighed > 0)) & (shares * split.leverage > _SHARE_OF_VARIANCE)
             is_open = len(phases) > len(self._phases) and heavy[split.cells.leaders >= len(self._phases) - _BATCH].any(
                 axis=0
@@ -117,56 +114,74 @@ class Strata:
             seen, nearest[order[-1]] = spins[order[-1:]], np.inf
         return [phases[k] for k in (*order, *np.flatnonzero(np.isfinite(nearest)))]
 
-    def _split(
-        self, main: Population, error: np.ndarray, independent: np.ndarray, speaks: np.ndarray, weighs_phases: bool
-    ) -> Split:
-        problem = self.catalogue.problem
-        cells = Cells([self._runs[phase.key] for phase in self._phases], problem.system)
+    def _split(self, report: Report, speaks: np.ndarray, weighs_phases: bool) -> Split:
+        band, system = self.catalogue.band, self.catalogue.problem.system
+        main, cells = report.population[band], Cells([self._runs[phase.key] for phase in self._phases], system)
         parts = [cells.inside(leader, self.weighing(leader).population) for leader in cells.leaders]
         visited = cells.of_population(main)
-        seen_parts = [main.only(visited == leader) for leader in cells.leaders]
+        seen_parts, outside = [main.only(visited == leader) for leader in cells.leaders], main.only(visited == OUTSIDE)
         log_own, log_seen = (np.stack([part.log_z for part in each], axis=1) for each in (parts, seen_parts))
+        is_sound = np.array([checks.judge(part.evidence, len(speaks)) == "" for part in parts])
         log_z = np.logaddexp(
-            main.only(visited == OUTSIDE).log_z[0], log_sum(np.maximum(log_own[0], log_seen[0]), axis=0)
-        )
-        own, seen, method_share = (share_of(logs, log_z) for logs in (log_own, log_seen, main.log_z[0]))
-        own_error, seen_error = standard_error(own), np.hypot(standard_error(seen), seen[0] * error)
-        own, seen = own[0], seen[0]
-        plausible = np.minimum(share_of(np.array([part.plausible_log_z for part in parts]), log_z), 1)
-        is_sound = np.array([checks.judge(part.evidence, len(log_z)) == "" for part in parts])
-        leverage = self._leverage(
-            [main, *parts, main.only(visited == OUTSIDE)], method_share, np.maximum(own - seen, 0)
+            outside.log_z[0],
+            log_sum(np.where(is_sound & ~speaks, log_own[0], np.maximum(log_own[0], log_seen[0])), axis=0),
         )
 
-        visits = np.array([part.effective for part in seen_parts]) * np.minimum(independent / main.effective, 1)
-        is_rare = visits < _FEWEST_VISITS
-        matters = (plausible > _SHARE_OF_ERROR * error) & (plausible > _NEGLIGIBLE)
-        far_out = (leverage[:-1] > _FAR_OUT) & (plausible * leverage[:-1] > _SHARE_OF_VARIANCE)
-        # An estimate from annealing is seldom far too high, however uneven its weights.
-        missed = checks.exceeds(own - seen, np.minimum(own_error, own / 4), seen_error) & ~is_rare
-        wanted = missed | (is_rare & matters) | far_out
+        # Each cell's share of Z, by its own run and by the method. The share that one visit stands for is `grain`.
+        own, seen, method_share = (share_of(logs, log_z) for logs in (log_own, log_seen, main.log_z[0]))
+        error = np.hypot(standard_error(report.log_z), report.systematic_error)[band]
+        own_error, seen_error = standard_error(own), np.hypot(standard_error(seen), seen[0] * np.minimum(error, 0.1))
+        own, seen, grain = own[0], seen[0], method_share / np.clip(report.independent[band], 1, main.effective)
+        plausible = np.minimum(share_of(np.array([part.plausible_log_z for part in parts]), log_z), 1)
         has_weight = np.maximum(plausible, seen) > _NEGLIGIBLE
+        leverage = self._leverage([main, *parts, outside], method_share, np.maximum(own - seen, 0))
+
+        # An estimate from annealing is seldom far too high, however uneven its weights.
+        missed = (
+            checks.exceeds(own - seen, np.minimum(own_error, own / 4), seen_error, np.sqrt(own * grain)) & has_weight
+        )
+        light, is_unvisited = is_sound & has_weight & (own < _FEWEST_VISITS * grain), seen < _FEWEST_VISITS * grain
+        in_all, lacking = (own * light).sum(axis=0), ((own - seen) * light).sum(axis=0)
+        light &= (in_all > _SHARE_OF_ERROR * np.minimum(error, grain)) & (
+            (in_all < _FEWEST_VISITS * grain) | (lacking > 2 * np.sqrt(in_all * grain))
+        )
+        doubtful = ~is_sound & is_unvisited & (plausible - seen > _SHARE_OF_ERROR * np.minimum(error, grain))
+        far_out = (leverage[:-1] > _FAR_OUT) & (plausible * leverage[:-1] > _SHARE_OF_VARIANCE)
+        wanted = missed | light | doubtful | far_out
+
         stiff = self._stiff_units(cells.leaders[has_weight.any(axis=1)])
         if not weighs_phases:
             speaks = speaks & ~wanted.any(axis=0) & ((seen > 0).sum(axis=0) < 2) & (not stiff.any())
         # A few clean phases are best weighed all alike, since the ratios of their weights then limit the errors.
+        had_strata = self.split is not None and self.split.is_stratum.any(axis=0) & (error > 3 * own_error.max(axis=0))
         is_few = (plausible > _SHARE_OF_VARIANCE).sum(axis=0) <= _FEW_PHASES
-        wanted |= has_weight & (~speaks | is_few & (wanted & is_sound).any(axis=0) & (own_error < 3 * seen_error))
+        is_few &= ((missed | far_out) & is_sound).any(axis=0) | had_strata
+        wanted |= has_weight & (~speaks | is_few & (own_error < 3 * seen_error))
         # The method's chains may reach corners of a cell that its own run does not.
-        is_fuller = checks.exceeds(seen - own, own_error, seen_error) & is_sound & (weighs_phases | speaks)
-        is_stratum = wanted & is_sound & ~is_fuller
-        unsound = wanted * ~is_sound * np.maximum(plausible, seen * ~speaks)
+        doubt = np.where(speaks, 0, np.minimum((report.plausible_log_z - report.log_z[0])[band], 1))
+        is_stratum = wanted & is_sound & ~checks.exceeds(seen - own, own_error, seen_error, seen * doubt)
+        unsound = wanted * ~is_sound * np.maximum(plausible, np.minimum(seen, 1) * ~speaks)
         # A cell that the method's chains fill is theirs meanwhile, and is judged with them.
-        unweighed = unsound * (is_rare | missed | (not weighs_phases))
+        unweighed = unsound * (is_unvisited | missed | (not weighs_phases))
 
-        hits = np.array([self._phases[leader].hits for leader in cells.leaders])[:, None]
-        hidden = is_stratum & (~speaks | (seen < own / 3)) & (cells.sizes[:, None] == 1) & matters
-        once, twice = (hidden & (hits == 1)), (hidden & (hits == 2))
-        unfound = (own * once).sum(axis=0) * np.maximum(1 / 3, (once.sum(axis=0) - 1) / (2 * twice.sum(axis=0) + 2))
-        split = Split(cells, parts, is_stratum, leverage[:-1], leverage[-1], log_z, unweighed, unfound, stiff)
+        is_lost = ~speaks & (2 * outside.counted > len(main))
+        unfound = self._unfound(cells, own * is_stratum * (~speaks | (seen < own / 3)), is_lost)
         floors = own / np.sqrt([10 * np.maximum(part.effective, 1) for part in parts])
-        split.needs = np.minimum(leverage[:-1] * (is_stratum * np.maximum(own_error, floors) + unsound), 1)
-        return split
+        needs = np.minimum(leverage[:-1] * (is_stratum * np.maximum(own_error, floors) + unsound), 1)
+        return Split(
+            cells, parts, is_stratum, leverage[:-1], leverage[-1], log_z, unweighed, unfound, stiff, is_lost, needs
+        )
+
+    def _unfound(self, cells: Cells, hidden: np.ndarray, is_lost: np.ndarray) -> np.ndarray:
+        """The share of Z in phases that are unknown, from the shares of those that are `hidden` from the method."""
+        hits = np.array([self._phases[leader].hits for leader in cells.leaders])[:, None] + cells.sizes[:, None] - 1
+        is_heavy = hidden > hidden.max(axis=0) / 30
+        once, twice = (np.count_nonzero(is_heavy & (hits == count), axis=0) for count in (1, 2))
+        unfound = (hidden * (hits == 1)).sum(axis=0) * np.maximum(1 / 3, (once - 1) / (2 * twice + 2))
+        # Where the method is lost in a glass, only a search that keeps meeting the heaviest shows that none is heavier.
+        return unfound + is_lost * hidden.sum(axis=0) * np.exp(
+            -np.where(is_heavy, hits, 0).sum(axis=0) / _HITS_PER_E_FOLD
+        )
 
     def _stiff_units(self, leaders: np.ndarray) -> np.ndarray:
         """Those that are stiff within a phase, or lean opposite ways in two."""

@@ -32,6 +32,7 @@ class Joint(NamedTuple):
     starts: np.ndarray  # int64: where each group begins in `members`, and one more
     members: np.ndarray  # int64 sites
     inner: np.ndarray  # float32: each group's square matrix of couplings, one after another
+    is_huge: bool  # whether their rounding would soon build up in the running energy
 
 
 def _stiff_groups(graph: sp.csr_array, weakest: float) -> list[np.ndarray]:
@@ -73,7 +74,8 @@ def with_joint_flips(weakest: float) -> LayoutKind:
             np.concatenate([spread(group, len(group)) for group in groups]) for spread in (np.repeat, np.tile)
         )
         starts, members = np.cumsum([0, *map(len, groups)]), plain.sites[np.concatenate(groups)].astype(np.int64)
-        arrays = Joint(plain.kernel, starts, members, np.array(couplings.graph[first, second], np.float32))
+        inner = np.array(couplings.graph[first, second], np.float32)
+        arrays = Joint(plain.kernel, starts, members, inner, bool(abs(inner).max() > 100 * weakest))
         return replace(plain, kernel=arrays, scratch_per_block=plain.scratch_per_block + _LARGEST_GROUP * LANES // 2)
 
     return LayoutKind(cycles, build)
@@ -130,6 +132,8 @@ def _sweep(kernel: Joint, block: Block) -> None:
                 distance *= 2
             _offer(kernel, block, lanes, (first, size, inner), (0, size, 1))
             inner += size * size
+    if kernel.is_huge:
+        refresh(kernel.plain, block)
 
 
 @implements(refresh, Joint)

@@ -10,13 +10,14 @@ MODELS = naive.small_models()
 OBSERVE = {"pair": lambda states: 3 * states[..., :2]}
 
 
-def by_enumeration(model, kT):
-    states, p = naive.all_states(model).astype(float), naive.probabilities(model, kT)
+def by_enumeration(model, kT, allowed=slice(None)):
+    states, p = naive.all_states(model)[allowed].astype(float), naive.probabilities(model, kT)[allowed]
+    log_z, p = naive.log_z(model, kT) + np.log(p.sum()), p / p.sum()
     energy, m = naive.energy(model, states), np.where(states[:, : model.n_visible] > 0, 1, -1).mean(axis=1)
     pair = OBSERVE["pair"](states)
     return {
-        "log_z": naive.log_z(model, kT),
-        "free_energy": -kT * naive.log_z(model, kT),
+        "log_z": log_z,
+        "free_energy": -kT * log_z,
         "energy": p @ energy,
         "entropy": -p @ np.log(p),
         "heat_capacity": p @ (energy - p @ energy) ** 2 / kT**2,
@@ -49,13 +50,35 @@ def test_every_quantity_matches_enumeration(name, method):
 
 @pytest.mark.parametrize("method", ["ais", "tempering"])
 def test_errors_are_as_large_as_the_scatter_between_seeds(method):
-    """Of 60 honest scores, the root mean square leaves (0.55, 1.35) about once in 5,000 runs."""
+    """Errors are widened by a tenth, so honest scores have a root mean square of 0.94. Over 150 seeds it leaves
+    (0.74, 1.15) once in 3,000 runs for each quantity."""
     model = bs.Ising.lattice((4, 4), field=0.05)
-    truths, options = by_enumeration(model, 2), {"kT": 2, "method": method, "rtol": 0.03}
-    runs = [bs.thermodynamics(model, seed=seed, **options) for seed in range(60)]
+    truths, options = by_enumeration(model, 2), {"kT": 2, "method": method, "rounds": 5 if method == "ais" else 7}
+    runs = [bs.thermodynamics(model, seed=seed, **options) for seed in range(150)]
     for name in ("energy", "entropy", "heat_capacity", "magnetization", "binder"):
         scores = [((run[name] - truths[name]) / run[f"{name}_err"]).item() for run in runs]
-        assert 0.55 < np.sqrt(np.mean(np.square(scores))) < 1.35, name
+        assert 0.74 < np.sqrt(np.mean(np.square(scores))) < 1.15, name
+
+
+@pytest.mark.parametrize("method", ["exact", "ais", "tempering", "integration"])
+def test_clamp_gives_conditional_averages(method):
+    model, clamp = MODELS["bm"], {0: 1, 5: 0}
+    states = naive.all_states(model)
+    allowed = (states[:, [0, 5]] == [1, 0]).all(axis=1)
+    found = bs.thermodynamics(model, kT=1, clamp=clamp, method=method, observe=OBSERVE, correlations=True, seed=1)
+    assert_close(found, by_enumeration(model, 1, allowed))
+
+
+def test_a_frozen_large_torus_is_answered_by_plain_chains_and_can_be_repeated():
+    lattice = bs.Ising.lattice((64, 64))
+    found = bs.thermodynamics(lattice, kT=0.1, method="gibbs", rounds=1, seed=1)
+    assert found.status == "converged" and found.abs_magnetization == 1 and found.energy == -8192
+
+
+def test_exact_values_stay_when_the_sampled_ones_fail():
+    with pytest.warns(bs.WithheldWarning):
+        found = bs.thermodynamics(bs.Ising.lattice((40, 40)), kT=2.269, method="gibbs", rounds=1, seed=1)
+    assert found.status == "failed" and np.isnan(found.binder) and found.heat_capacity_err == 0 and found.log_z > 0
 
 
 @pytest.mark.parametrize("method", ["exact", "sampling"])

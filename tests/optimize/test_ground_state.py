@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import boltzsim as bs
-from boltzsim.kernels.graphs.recombination import Rows
-from boltzsim.optimize.simulated_annealing import Cooling
+from boltzsim.models.conditional import conditional
+from boltzsim.optimize.simulated_annealing import SimulatedAnnealing
 
 
 def lowest(model):
@@ -60,11 +60,10 @@ def test_annealing_reaches_the_proven_energy_at_any_scale(name, scale):
     "model",
     [bs.Ising.sherrington_kirkpatrick(333, seed=0, field=0.2), naive.random_rbm(400, 330, np.random.default_rng(0))],
 )
-def test_dense_rows_end_in_a_local_minimum_with_the_energy_they_report(model):
-    cooling, ising = Cooling(model), model.to_ising()
-    assert isinstance(cooling._kernel, Rows)
-    energy, spins = cooling.run(100, np.random.default_rng(0), lambda: None)
-    assert energy == pytest.approx(model.energy(model.from_spins(spins)), rel=1e-12)
+def test_dense_models_end_in_a_local_minimum_with_the_energy_they_report(model):
+    annealing, ising = SimulatedAnnealing(conditional(model, 0)), model.to_ising()
+    energy, spins = annealing.run(100, np.random.default_rng(0), lambda: None)
+    assert energy + ising.offset == pytest.approx(model.energy(model.from_spins(spins)), rel=1e-12)
     assert (spins * (ising.couplings @ spins + ising.fields)).min() > -1e-4
 
 

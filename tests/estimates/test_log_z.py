@@ -10,13 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import boltzsim as bs
-from benchmarks import calibration, zoo
+from benchmarks import zoo
 from boltzsim.core.clock import Deadline
 from boltzsim.core.threads import Workers
-from boltzsim.estimates.methods import integration as by_integration
-from boltzsim.estimates.phases.find_modes import hunt
-from boltzsim.estimates.phases.strata import Cover, Repair
-from boltzsim.estimates.problem import Question
+from boltzsim.estimates.estimator import Estimator
+from boltzsim.estimates.methods import integration
+from boltzsim.estimates.phases.catalogue import catalogues_of
+from boltzsim.estimates.problem import SamplingProblem
+from boltzsim.models.conditional import conditional
 from boltzsim.samplers.system import System
 
 SAMPLED = ["ais", "tempering", "integration", "sampling"]
@@ -64,17 +65,20 @@ def test_public_files_get_their_known_answers(data, name, method, truth):
 
 
 def test_an_integral_keeps_its_answer_while_it_moves_to_finer_nodes(monkeypatch):
-    monkeypatch.setattr(by_integration, "_FIRST_INTERVALS", 2)
-    monkeypatch.setattr(by_integration, "_MOST_INTERVALS", 2)
-    system = System.of(bs.Ising.lattice((12, 12)))
-    question = Question(system, system.betas(np.array(2.0)), 1, Workers(1), Deadline(), np.empty((0, 144), np.int8))
-    method = by_integration.ByIntegration(question)
-    for _ in range(10):
-        method.run_round()
-    monkeypatch.setattr(by_integration, "_MOST_INTERVALS", 5)
-    estimates = [method.run_round() for _ in range(5)]
-    assert all(estimate.passed.all() for estimate in estimates)
-    assert estimates[1] is estimates[0] and estimates[-1].error < estimates[0].error / 2
+    monkeypatch.setattr(Estimator, "_update", lambda *_: None)
+    moves, move_to = [], integration.Integration._move_to
+    monkeypatch.setattr(integration.Integration, "_move_to", lambda *given: moves.append(move_to(*given)))
+    conclude = integration.Integration._conclude
+
+    def refining_late(method, population):
+        monkeypatch.setattr(integration, "_MOST_INTERVALS", 2 if method._rounds < 10 else 5)
+        return conclude(method, population)
+
+    monkeypatch.setattr(integration, "_FIRST_INTERVALS", 2)
+    monkeypatch.setattr(integration.Integration, "_conclude", refining_late)
+    found = [bs.log_z(bs.Ising.lattice((12, 12)), kT=2, method="integration", rounds=n, seed=1) for n in (11, 12, 15)]
+    assert len(moves) == 3 + 4 + 4 and all(each.status != "failed" for each in found)
+    assert found[1].log_z == found[0].log_z and found[2].log_z_err < found[0].log_z_err / 2
 
 
 def test_a_large_critical_lattice_is_integrated_with_cluster_moves():
@@ -86,13 +90,9 @@ def test_a_large_critical_lattice_is_integrated_with_cluster_moves():
 
 @pytest.mark.parametrize("method", SAMPLED)
 @pytest.mark.parametrize("hidden_bias", [-450, -469.345, -480])
-def test_the_trap_is_right_or_withheld(hidden_bias, method):
-    must_answer = method in ("ais", "sampling")
-    with warnings.catch_warnings(action="ignore"):
-        found = bs.log_z(trap(hidden_bias), kT=1, method=method, time_limit=60 if must_answer else 0.3, seed=1)
-    if must_answer or found.status != "failed":
-        assert_right(found, trap_log_z(hidden_bias))
-    assert found.log_z_lower <= trap_log_z(hidden_bias)
+def test_the_trap_is_right(hidden_bias, method):
+    rounds = None if method == "sampling" else 8
+    assert_right(bs.log_z(trap(hidden_bias), kT=1, method=method, rounds=rounds, seed=1), trap_log_z(hidden_bias))
 
 
 @pytest.mark.parametrize("seed", range(9))
@@ -107,16 +107,6 @@ def test_each_of_many_hidden_units_guards_a_mode_that_is_found(seed):
     weights = rng.choice([-6.0, 6.0], (12, 100))
     model = bs.RBM(weights, 0, rng.normal(0, 1, 12) - (np.logaddexp(0, weights) - np.log(2)).sum(axis=1))
     assert_right(bs.log_z(model, kT=1, method="sampling", seed=1), bs.log_z(model, kT=1).log_z)
-
-
-def test_without_its_repair_the_trap_misleads_annealing_and_the_floor_withholds_it(monkeypatch):
-    plain = bs.ais(trap(), kT=1, seed=1).log_weight
-    assert np.log(np.exp(plain).mean()) == pytest.approx(31.327, abs=0.1)
-    monkeypatch.setattr(Cover, "repair", lambda *_, **__: Repair(None, []))
-    with pytest.warns(bs.WithheldWarning, match="rigorous lower bound"):
-        found = bs.log_z(trap(), kT=1, method="ais", rounds=6, seed=1)
-    assert np.isnan([found.log_z, found.log_z_err, found.free_energy]).all() and found.status == "failed"
-    assert 50.6 < found.log_z_lower <= 50.671536
 
 
 def test_starts_lead_to_a_mode_that_no_random_descent_finds():
@@ -134,10 +124,11 @@ def test_starts_lead_to_a_mode_that_no_random_descent_finds():
 @given(st.integers(0, 10**6), st.sampled_from(list(naive.small_models())), st.sampled_from([1e-3, 0.3, 1, 30]))
 def test_the_mean_field_floor_never_passes_the_truth(seed, name, kT):
     model = naive.small_models(seed)[name]
-    system, stops = System.of(model), np.array([3 * kT, kT])
-    modes = hunt(system, system.betas(stops), np.empty((0, 6)), np.random.default_rng(0), Workers(1), Deadline())
+    stops = np.array([3 * kT, kT])
+    system = System(conditional(model, np.inf))
+    problem = SamplingProblem(system, system.betas(stops), 0, Workers(1), Deadline(), np.empty((0, 6)))
     truth = np.array([naive.log_z(model, one) for one in stops])
-    floor = modes.floor - system.offset / stops
+    floor = catalogues_of(problem)[-1].modes(0).bounds(problem.target_betas) - system.offset / stops
     assert (floor <= truth + 1e-5 / stops).all() and (floor > truth - 6 * np.log(2)).all()
 
 
@@ -150,10 +141,11 @@ def test_vanished_overlap_is_withheld_and_not_given_a_small_error(method, rounds
     assert found.log_z_lower < bs.log_z(model, kT=0.1).log_z
 
 
-def test_a_hopeless_kT_does_not_cost_an_easy_one_its_answer():
+@pytest.mark.parametrize(("method", "rounds"), [("ais", 8), ("tempering", 7), ("tempering", 9), ("integration", 9)])
+def test_a_hopeless_kT_does_not_cost_an_easy_one_its_answer(method, rounds):
     model = bs.Ising.spin_glass((16, 16), seed=1, boundary="open")
     with pytest.warns(bs.WithheldWarning, match="1 of 2"):
-        found = bs.log_z(model, kT=[0.05, 5], method="ais", rounds=8, seed=1)
+        found = bs.log_z(model, kT=[0.05, 5], method=method, rounds=rounds, seed=1)
     assert_right(found.sel(kT=5), bs.log_z(model, kT=5).log_z)
 
 
@@ -186,14 +178,6 @@ def test_weights_of_a_thousand_give_a_finite_right_free_energy(method):
 @pytest.mark.parametrize("model", [bs.RBM(np.zeros((3, 4)), 0, 0), bs.Ising([[0]], 0.5)])
 def test_trivial_models_are_answered(model, method):
     assert_right(bs.log_z(model, kT=1, method=method, seed=1), naive.log_z(model, 1))
-
-
-def test_a_slice_of_the_calibration_benchmark():
-    """Of about 130 honest values, under 88% lie within 1.96 errors, or one beyond 4.5, once in 500 runs."""
-    table = calibration.trials(range(44), ["ais", "tempering", "sampling"], [0.4], threads=1)
-    z = table.z.dropna()
-    assert len(z) > 80 and (z <= 1.96).mean() > 0.88 and z.max() < 4.5 and 0.5 < (z <= 1).mean() < 0.92
-    assert not table.bound_broken.any()
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+from itertools import islice
+
 import naive
 import numpy as np
 import pytest
@@ -5,10 +7,13 @@ import xarray as xr
 from histograms import FALSE_ALARM, p_value
 
 import boltzsim as bs
+from boltzsim.core.clock import OutOfTime
+from boltzsim.estimates.methods import gibbs
 
 MODELS = naive.small_models()
 METHODS = ["auto", "gibbs", "ais", "tempering"]
-TWO_WELLS = bs.Ising(np.ones((8, 8)) - np.eye(8), 0.04)
+# Its couplings are too weak for a stiff group, which would be turned over as one.
+TWO_WELLS = bs.Ising((np.ones((14, 14)) - np.eye(14)) / 3, 0.023)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -35,7 +40,7 @@ def test_counts_scatter_as_those_of_independent_draws_where_plain_chains_are_stu
 
 def test_gibbs_alone_is_withheld_where_it_is_stuck():
     with pytest.warns(bs.WithheldWarning, match="0 of the 10 states"):
-        found = bs.sample(TWO_WELLS, kT=0.7, n=10, method="gibbs", seed=1)
+        found = bs.sample(TWO_WELLS, kT=0.7, n=10, method="gibbs", rounds=5, seed=1)
     assert found.status == "failed" and found.sizes["sample"] == 0
 
 
@@ -66,10 +71,28 @@ def test_a_dbn_with_tied_weights_draws_the_visible_layer_of_its_rbm():
     assert p_value(rbm, 0.8, np.hstack([visible, hidden])) > FALSE_ALARM
 
 
-def test_running_out_of_time_gives_the_states_so_far_and_says_so():
-    with pytest.warns(bs.WithheldWarning, match="of the 1,000,000 states"):
-        found = bs.sample(bs.Ising.lattice((32, 32)), kT=2.3, n=10**6, time_limit=1, seed=1)
-    assert found.sizes["sample"] < 10**6 and found.status == ("imprecise" if found.sizes["sample"] else "failed")
+def test_running_out_of_time_gives_the_states_so_far_and_says_so(monkeypatch):
+    def three_batches(problem, replicas, thin, wanted):
+        yield from islice(thinned(problem, replicas, thin, 320), 3)
+        raise OutOfTime
+
+    thinned = gibbs.thinned
+    monkeypatch.setattr(gibbs, "thinned", three_batches)
+    with pytest.warns(bs.WithheldWarning, match="960 of the 1,000,000 states: time ran out .* s longer"):
+        found = bs.sample(MODELS["ising"], kT=2, n=10**6, method="gibbs", seed=1)
+    assert found.sizes["sample"] == 960 and found.status == "imprecise"
+    assert p_value(MODELS["ising"], 2, found.state.values) > FALSE_ALARM
+
+
+@pytest.mark.parametrize(("method", "rounds"), [("gibbs", 2), ("ais", 4), ("tempering", 5)])
+def test_a_hopeless_kT_does_not_cost_an_easy_one_its_samples(method, rounds, tmp_path):
+    glass = bs.Ising.spin_glass((16, 16), seed=1, boundary="open")
+    with pytest.warns(bs.WithheldWarning, match="0 of the 50 states"):
+        found = bs.sample(glass, kT=[0.05, 5], n=50, method=method, rounds=rounds, seed=1)
+    assert found.status.values.tolist() == ["failed", "converged"] and (abs(found.state.sel(kT=5)) == 1).all()
+    assert (found.state.sel(kT=0.05) == found.state.attrs["padding"]).all()
+    bs.to_csv(found, tmp_path / "rows.csv")
+    assert (bs.read_data(tmp_path / "rows.csv", drop=["kT", "sample"]) == found.state.sel(kT=5).values).all(axis=None)
 
 
 @pytest.mark.parametrize("kT", [0.7, 20])
