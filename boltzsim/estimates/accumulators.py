@@ -116,16 +116,22 @@ class Accumulator:
         """Take in a batch of chains with `weights` of shape (kT, chain)."""
         shape = (*weights.shape, -1)
         energy = record.energy[np.searchsorted(record.rungs, record.watched)].reshape(shape)
-        self.add_totals(energy, record.magnetization.reshape(shape), weights, progress)
-        self.add_states(record.state.reshape(*shape, record.state.shape[-1]), weights, progress)
+        self._add_totals(energy, record.magnetization.reshape(shape), weights, progress)
+        self._add_states(record.state.reshape(*shape, record.state.shape[-1]), weights, progress)
 
-    def add_totals(self, energy: np.ndarray, m: np.ndarray, weights: np.ndarray, progress: float) -> None:
+    def add_draws(self, energy: np.ndarray, spins: np.ndarray, weights: np.ndarray, progress: float) -> None:
+        """Take in whole states, (kT, chain, draw, unit), with their energies."""
+        visible = spins[..., : self._measurements.model.n_visible]
+        self._add_totals(energy, visible.sum(axis=-1, dtype=np.int32) / visible.shape[-1], weights, progress)
+        self._add_states(spins, weights, progress)
+
+    def _add_totals(self, energy: np.ndarray, m: np.ndarray, weights: np.ndarray, progress: float) -> None:
         m2 = m * m
         series = {"energy": energy, "energy2": energy * energy, "m": m, "abs_m": abs(m), "m2": m2, "m4": m2 * m2}
         self._add_series(series, weights, progress)
         self.draws[0] += m[0].size
 
-    def add_states(self, spins: np.ndarray, weights: np.ndarray, progress: float) -> None:
+    def _add_states(self, spins: np.ndarray, weights: np.ndarray, progress: float) -> None:
         """`spins` is ±1, (kT, chain, draw, unit)."""
         measurements, (n_kT, chains, draws, n_units) = self._measurements, spins.shape
         self.draws[1] += chains * draws

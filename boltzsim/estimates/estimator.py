@@ -42,10 +42,10 @@ class Estimate:
     rounding: np.ndarray
     rest: Population
     parts: list["Part"]
+    stiff: np.ndarray  # (temperature, free unit): those that a chain can be stuck on
+    independent: np.ndarray  # the independent chains behind the means
     means: Sums = field(default_factory=dict)  # replicates of what was measured
     draws: np.ndarray = field(default_factory=lambda: np.ones((2, 1)))  # of totals and of states, behind the means
-    independent: np.ndarray = field(default_factory=lambda: np.ones(1))  # chains among those draws
-    stiff: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), bool))  # (temperature, free unit)
 
     @property
     def error(self) -> np.ndarray:
@@ -120,7 +120,7 @@ class Estimator:
                 self._update(index, whole, speaks, rng)
         self.parts = [part for strata in self._bands for part in self._parts_of(strata)]
         rest = method.report(self._outside) if self.parts else whole
-        estimate = self._combined(rest)
+        estimate = self._combined(rest, whole)
         if self.problem.measurements is not None and estimate.passed.any():
             self._measure(estimate, rest, rng)
         self.rounds += 1
@@ -157,7 +157,7 @@ class Estimator:
             kept[target] = _in_rest(self.parts, target, population.spins(target, self.problem.n_free))
         return population.only(kept)
 
-    def _combined(self, rest: Report) -> Estimate:
+    def _combined(self, rest: Report, whole: Report) -> Estimate:
         """Add up the parts, judge the sum, and decide what the next round works on."""
         problem, n_targets = self.problem, len(self._refines)
         logs = np.full((GROUPS + 1, 1 + len(self.parts), n_targets), -np.inf)
@@ -187,14 +187,11 @@ class Estimator:
         fails = (problems != "") & ~is_light
         unchecked *= ~fails
         doubts = np.array([unchecked + unweighed + unfound, unchecked * leverage + far_unweighed + unfound])
-        systematic = np.linalg.norm(
-            [
-                shares[0, 0] * rest.systematic_error,
-                doubts[0],
-                np.linalg.norm(shares[0] / counts, axis=0) * _UNSEEN_CHAIN,
-            ],
-            axis=0,
-        )
+        # Only the method can show what lies outside the strata, and not more finely than by one of its chains.
+        chains = np.clip(whole.independent, GROUPS, np.maximum(whole.population.effective, GROUPS))
+        grain = stratified * np.minimum(share_of(whole.log_z[0], log_z[0]), 1) / chains
+        unseen = _UNSEEN_CHAIN * np.linalg.norm(shares[0] / counts, axis=0)
+        systematic = np.linalg.norm([shares[0, 0] * rest.systematic_error, doubts[0], unseen, grain], axis=0)
         lower = np.maximum(rest.lower, floor - 4 * problem.rounding)
         shortfall = np.where(fails, rest.shortfall, 2.0)
         estimate = Estimate(
@@ -208,7 +205,8 @@ class Estimator:
             problem.rounding,
             rest.population,
             self.parts,
-            stiff=stiff,
+            stiff | stratified[:, None],
+            1 / np.maximum(grain, 1e-12),
         )
         evidence = {"unweighed_share": far_unweighed, "unfound_share": unfound, "stratified": stratified}
         evidence["combines_chains"] = np.array(bool(problem.measurements and problem.measurements.across_chains))
@@ -219,6 +217,7 @@ class Estimator:
 
         relative = np.maximum(np.minimum(standard_error(rest.log_z), 1), np.maximum(10 * rest.independent, 1) ** -0.5)
         rest_need = np.where(fails, 1, np.minimum(leverage * np.maximum(shares[0, 0] * relative, unchecked), 1))
+        rest_need = np.maximum(rest_need, grain)
         is_blocked = ~fails & (of_sum != "")
         worth = _WORTH_WORK * np.where(
             is_blocked, np.maximum(strata_need, unfound), np.maximum.reduce([rest_need, strata_need, unfound])
@@ -253,7 +252,7 @@ class Estimator:
                 independent[part.targets] = part.population.effective
                 pieces.append((index, part.targets[at], part.population[at], part.counts, independent))
 
-        estimate.draws, estimate.independent = np.zeros((2, len(passed))), np.zeros(len(passed))
+        estimate.draws, estimate.independent = np.zeros((2, len(passed))), 1 / estimate.independent
         for index, targets, population, counts, independent in pieces:
             if population is None:
                 assert own is not None

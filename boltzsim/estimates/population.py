@@ -41,6 +41,12 @@ class Population:
     def only(self, kept: np.ndarray) -> "Population":
         return replace(self, log_weight=np.where(kept, self.log_weight, -np.inf))
 
+    def compacted(self) -> "Population":
+        """Without most of the states that do not count. The others stay in their groups."""
+        by_group = np.isinf(self.log_weight).reshape(len(self.energy), -1, GROUPS)
+        rows = np.argsort(by_group, axis=1, kind="stable")[:, : max((~by_group).sum(axis=1).max(), 1)]
+        return self[np.arange(len(rows))[:, None], (rows * GROUPS + np.arange(GROUPS)).reshape(len(rows), -1)]
+
     def spins(self, temperature: int, n_units: int) -> np.ndarray:
         return 2 * np.unpackbits(self.packed[temperature], axis=-1, count=n_units).view(np.int8) - 1
 

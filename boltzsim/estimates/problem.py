@@ -21,6 +21,8 @@ from boltzsim.samplers.system import System
 _FEWEST_UNITS_FOR_CLUSTERS = 2000
 # Single flips seldom get past a coupling of this many kT.
 _STIFF_COUPLING = 2.0
+# Filtering a state costs about as much as the sweeps between two filters, and together they count as the fewest.
+_SWEEPS_BETWEEN_FILTERS, _FEWEST_SWEEPS = 4, 8
 # Says which of some states, as rows of the free units, count at the temperature with this index.
 Filter = Callable[[int, np.ndarray], np.ndarray]
 
@@ -65,6 +67,8 @@ class SamplingProblem:
 
     def _moves(self, local: bool) -> dict[str, Any]:
         stiff = 2.0 ** np.round(np.log2(_STIFF_COUPLING / self.target_betas[-1]))
+        # Under a symmetry, turning a whole group over can take a chain to its phase's mirror image.
+        stiff = np.inf if local and self.system.symmetric else stiff
         return {"cluster": self._clusters_help and not local, "stiff_from": stiff}
 
     def replicas(self, betas: np.ndarray, rng: np.random.Generator, local: bool = False, **options: Any) -> Replicas:
@@ -111,25 +115,37 @@ class SamplingProblem:
     ) -> tuple[Sums, np.ndarray]:
         """Means over about `work` sweeps, shared by states that keep their weights as they go on at these `targets`.
 
-        A chain's draws count while the filter `counts` passes its state, which keeps the means those of one phase.
+        With a filter, a chain that has left it is put back where it was, as Metropolis does with a forbidden move.
         """
         assert self.measurements is not None
+        population = population.compacted()
         replicas = self.replicas(
             np.repeat(self.target_betas[targets], len(population))[:, None], rng, counts is not None
         )
-        replicas.set_states(np.concatenate([population.spins(k, self.n_free) for k in range(len(targets))]))
+        spins = np.array([population.spins(k, self.n_free) for k in range(len(targets))])
+        replicas.set_states(spins.reshape(-1, self.n_free))
         accumulator, weights = Accumulator(self.measurements, rng), population.weights
-        sweeps = max(8, int(work / weights.size))
-        batches, draws, thin, states = self.measurements.plan(replicas, 1, sweeps, 1 if counts is None else 4)
-        # The first batch counts a little in any case, so that a part which all chains leave still has means.
-        was_in = np.ones(weights.shape, bool)
-        for batch in range(batches):
-            record = replicas.new_record([0], draws, thin, magnetization=True, states=states)
-            replicas.sweep(draws * thin, record, self.deadline.check)
-            is_in = was_in
-            if counts is not None:
-                ends = self.system.free_part(record.state[0, :, -1]).reshape(*weights.shape, -1)
-                is_in = np.array([counts(target, rows) for target, rows in zip(targets, ends, strict=True)])
-            accumulator.add(record, weights * np.maximum(was_in & is_in, 1e-6 * (batch == 0)), 0)
-            was_in = is_in
+        sweeps = max(_FEWEST_SWEEPS, int(work / weights.size))
+        if counts is None:
+            batches, draws, thin, states = self.measurements.plan(replicas, 1, sweeps, 1)
+            for _ in range(batches):
+                record = replicas.new_record([0], draws, thin, magnetization=True, states=states)
+                replicas.sweep(draws * thin, record, self.deadline.check)
+                accumulator.add(record, weights, 0)
+            return Accumulator.means([accumulator])
+
+        energy = population.energy
+        for _ in range(sweeps // _FEWEST_SWEEPS):
+            replicas.sweep(_SWEEPS_BETWEEN_FILTERS, between=self.deadline.check)
+            moved = self.system.free_part(replicas.states()[0]).reshape(spins.shape)
+            is_in = np.array([counts(target, rows) for target, rows in zip(targets, moved, strict=True)]) | (
+                weights == 0
+            )
+            energy, spins = (
+                np.where(is_in, replicas.energies().reshape(is_in.shape), energy),
+                np.where(is_in[..., None], moved, spins),
+            )
+            if not is_in.all():
+                replicas.set_states(spins.reshape(-1, self.n_free))
+            accumulator.add_draws(energy[..., None], self.system.completed(spins)[:, :, None], weights, 0)
         return Accumulator.means([accumulator])

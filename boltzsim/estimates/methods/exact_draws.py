@@ -56,9 +56,7 @@ class ExactDraws(Method):
             batches = given.completed(spins).reshape(-1, 1, GROUPS, size // GROUPS, len(given.held))
             for batch, states in enumerate(batches, first):
                 problem.deadline.check()
-                m = states[..., : given.n_visible].mean(axis=-1)
-                accumulator.add_totals(0 * m, m, weights, 0)
-                accumulator.add_states(states, weights, (batch + 0.5) / GROUPS)
+                accumulator.add_draws(np.zeros(states.shape[:-1]), states, weights, (batch + 0.5) / GROUPS)
         kept = spins[:_MOST_KEPT]
         log_weight = np.full((1, len(kept)), self._log_z[0] - np.log(len(kept)))
         self._population = Population(log_weight, problem.system.energies(kept)[None], pack(kept)[None])

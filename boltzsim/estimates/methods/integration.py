@@ -90,7 +90,13 @@ class Integration(OnLadders):
         shortfall = np.maximum(1.5, (checks.TIMES_PER_GROUP * time) ** 3)
         log_z = fine + problem.n_free * np.log(2)
         report = Report(
-            log_z, population, evidence, np.full(len(time), float(len(population))), log_z[0], shortfall, systematic
+            log_z,
+            population,
+            evidence,
+            1 / np.maximum(time / GROUPS, 1 / len(population)),
+            log_z[0],
+            shortfall,
+            systematic,
         )
 
         self._rounds += 1

@@ -159,9 +159,10 @@ class Cells:
         """Of chains that were annealed from this phase, the estimate of its cell."""
         kept = self.of_population(population) == leader
         if self._system.symmetric:
-            # They cover one of the two mirror images, which is counted twice. A state between the two counts once.
+            # At the coldest temperature, where they arrive, they cover one of the two mirror images, which is counted
+            # twice. A state between the two counts once.
             axis = self._axes[leader]
-            sides = np.sign([_products(axis, population.spins(k, len(axis))) for k in range(len(kept))])
+            sides = np.sign(_products(axis, population.spins(-1, len(axis))))
             population = replace(population, log_weight=population.log_weight + np.log(2) * (sides > 0))
             kept &= sides >= 0
         return population.only(kept)
