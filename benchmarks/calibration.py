@@ -13,13 +13,16 @@ import numpy as np
 import pandas as pd
 
 import boltzsim as bs
-from benchmarks import phase_zoo, zoo
+from benchmarks import held_out_zoo, phase_zoo, zoo
 from benchmarks.harness import print_machine, print_table
 from benchmarks.phase_zoo import Case, solved
 from boltzsim.core.clock import clock
 
 METHODS = ("sampling", "ais", "tempering", "integration")
-FAMILIES = {family.__name__: family for family in (*zoo.FAMILIES, *phase_zoo.FAMILIES, *phase_zoo.LARGE_FAMILIES)}
+FAMILIES = {
+    family.__name__: family
+    for family in (*zoo.FAMILIES, *phase_zoo.FAMILIES, *phase_zoo.LARGE_FAMILIES, *held_out_zoo.FAMILIES)
+}
 _COLUMNS = [
     "family",
     "number",

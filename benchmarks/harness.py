@@ -28,14 +28,25 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return min(times)
 
 
+def long_enough(work: Callable[[int], object], duration: float, start: int) -> tuple[int, float]:
+    """Steps that make `work(steps)` last `duration` or more twice running, and the shorter of those two times.
+
+    One timing is not enough: a pause of the machine or of the garbage collector would pass for a slow call.
+    """
+    steps = start
+    while True:
+        if (taken := seconds(lambda: work(steps))) >= duration:  # noqa: B023
+            taken = min(taken, seconds(lambda: work(steps)))  # noqa: B023
+        if taken >= duration:
+            return steps, taken
+        steps = max(steps + 1, int(steps * min(30, 1.3 * duration / taken)))
+
+
 def per_second(work: Callable[[int], object], duration: float = 0.5, start: int = 1) -> float:
     """Steps a second of `work(steps)`, set-up included, in a call of `duration` or more, after one that compiles."""
     work(start)
-    steps = start
-    while (taken := seconds(lambda: work(steps))) < duration:  # noqa: B023
-        steps = max(steps + 1, int(steps * min(30, 1.3 * duration / taken)))
-    # Once more, since a virtual machine is slow to hand out memory for the first time.
-    return steps / min(taken, seconds(lambda: work(steps)))
+    steps, taken = long_enough(work, duration, start)
+    return steps / taken
 
 
 def chosen(names: Iterable[str], words: Sequence[str]) -> list[str]:

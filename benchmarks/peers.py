@@ -6,7 +6,7 @@ A peer that uses one core is counted once for each core that the chains could fi
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks.harness import CORES, per_second, seconds
+from benchmarks.harness import CORES, long_enough, per_second, seconds
 
 DURATION = 0.25
 
@@ -14,11 +14,8 @@ DURATION = 0.25
 def _marginal_rate(work) -> float:
     """Steps a second once the fixed cost of a call is taken out."""
     work(1)
-    fixed = seconds(lambda: work(1))
-    duration = max(DURATION, 3 * fixed)
-    steps = 2
-    while (taken := seconds(lambda: work(steps))) < duration:  # noqa: B023
-        steps = max(steps + 1, int(steps * min(30, 1.2 * duration / max(taken - fixed, 1e-5))))
+    fixed = seconds(lambda: work(1), repeats=2)
+    steps, taken = long_enough(work, max(DURATION, 3 * fixed), start=2)
     return (steps - 1) / (taken - fixed)
 
 

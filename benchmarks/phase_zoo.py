@@ -94,7 +94,7 @@ class Groups:
         return Case(model, kT, truth | {"unit_mean": means} | ({"correlation": pairs} if len(group) <= 300 else {}))
 
 
-def _minority(rng):
+def minority_odds(rng):
     """The log odds of a phase that has from 1e-5 to a half of the weight, either way round."""
     return rng.choice([-1, 1]) * rng.uniform(0, np.log(1e5))
 
@@ -104,7 +104,7 @@ def first_order(rng, seed):
     n = int(rng.integers(100, 900))
     couplings = np.array([[0, rng.uniform(1, 2.5)], [0, rng.uniform(7, 12)]]) / n
     groups = Groups([n - n // 4, n // 4], couplings + np.triu(couplings, 1).T, [rng.uniform(0.2, 0.8), 0])
-    return groups.tilt(1, 1, _minority(rng)).case(1)
+    return groups.tilt(1, 1, minority_odds(rng)).case(1)
 
 
 def metamagnet(rng, seed):
@@ -117,7 +117,7 @@ def light_mode(rng, seed):
     n_visible, n_hidden = int(rng.integers(40, 500)), int(rng.integers(20, 120))
     across = rng.uniform(1.8, 3) / np.sqrt(n_visible * n_hidden)
     groups = Groups([n_visible, n_hidden], [[0, across], [across, 0]], [rng.uniform(0.1, 0.8), 0])
-    return groups.tilt(1, 1, _minority(rng)).case(1, visible=1)
+    return groups.tilt(1, 1, minority_odds(rng)).case(1, visible=1)
 
 
 def one_hot_groups(rng, seed):

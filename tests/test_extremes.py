@@ -1,4 +1,4 @@
-"""Huge terms, extreme scales and shuffled names, thrown at the public calls. Sampled values are compared within 5 errors."""
+"""Huge terms, extreme scales and shuffled names, thrown at the public calls. Sampled values get 5 errors."""
 
 import warnings
 from fractions import Fraction

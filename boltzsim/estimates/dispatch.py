@@ -1,4 +1,4 @@
-"""The steps that `log_z`, `thermodynamics` and `sample` share: try an exact solver, else sample, and label the result."""
+"""What `log_z`, `thermodynamics` and `sample` share: try an exact solver, else sample, and label the result."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

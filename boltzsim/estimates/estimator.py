@@ -4,17 +4,18 @@ Z = Z_rest + Σ Z_k over the strata k, and ⟨f⟩ = (Z_rest ⟨f⟩_rest + Σ Z
 so every error includes that of the weights. Each round's work goes to the parts that add most to the errors.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from boltzsim.estimates import checks
-from boltzsim.estimates.jackknife import GROUPS, Sums, log_sum, share_of, standard_error
+from boltzsim.estimates.estimate import Estimate, Part, in_rest
+from boltzsim.estimates.jackknife import GROUPS, log_sum, share_of, standard_error
 from boltzsim.estimates.methods.base import Method, Report
-from boltzsim.estimates.phases.catalogue import Catalogue
-from boltzsim.estimates.phases.cells import OUTSIDE, Weighing
 from boltzsim.estimates.phases.strata import Split, Strata
 from boltzsim.estimates.population import Population
+from boltzsim.estimates.problem import Filter
 
 # A method that still fails after this many sweeps of each chain may be held up by phases, so they are then weighed.
 # With only a few modes that costs little, and is done three times sooner.
@@ -28,58 +29,14 @@ _UNSEEN_CHAIN = 0.25
 _GROWTH, _MOST_LEAD = 1.5, 4
 
 
-@dataclass
-class Estimate:
-    """What is known after a round, in the system's units. Arrays run along the temperatures."""
+class _Piece(NamedTuple):
+    """The states of one part at some temperatures."""
 
-    log_z: np.ndarray  # replicates
-    problems: np.ndarray  # the reason of the check that failed, or ""
-    systematic_error: np.ndarray  # of ln Z, beyond what the replicates show
-    shortfall: np.ndarray  # how many times the work so far the failed checks seem to need
-    lower: np.ndarray  # a bound on ln Z that holds however badly the chains mixed
-    unchecked: np.ndarray  # the share of Z that was not checked, and the share of a variance
-    shares: np.ndarray  # replicates, (replicate, part, temperature): of the rest, then of each stratum
-    rounding: np.ndarray
-    rest: Population
-    parts: list["Part"]
-    stiff: np.ndarray  # (temperature, free unit): those that a chain can be stuck on
-    independent: np.ndarray  # the independent chains behind the means
-    means: Sums = field(default_factory=dict)  # replicates of what was measured
-    draws: np.ndarray = field(default_factory=lambda: np.ones((2, 1)))  # of totals and of states, behind the means
-
-    @property
-    def error(self) -> np.ndarray:
-        return np.hypot(standard_error(self.log_z), self.systematic_error)
-
-    def in_rest(self, target: int, spins: np.ndarray) -> np.ndarray:
-        return _in_rest(self.parts, target, spins)
-
-    @property
-    def passed(self) -> np.ndarray:
-        return self.problems == ""
-
-
-@dataclass
-class Part:
-    """A stratum, at the temperatures where it is one."""
-
-    catalogue: Catalogue
-    split: Split
-    weighing: Weighing
-    leader: int
+    part: int  # 0 for the rest
     targets: np.ndarray
     population: Population
-
-    def counts(self, target: int, spins: np.ndarray) -> np.ndarray:
-        return self.split.counts(target - self.catalogue.band.start, spins, self.leader)
-
-
-def _in_rest(parts: list[Part], target: int, spins: np.ndarray) -> np.ndarray:
-    """Which rows lie in no stratum."""
-    for part in parts:
-        if target in part.targets:
-            return part.split.counts(target - part.catalogue.band.start, spins, OUTSIDE)
-    return np.ones(len(spins), bool)
+    counts: Filter | None  # None where there are no strata
+    chains: np.ndarray  # the independent ones among them
 
 
 class Estimator:
@@ -113,11 +70,11 @@ class Estimator:
             method.run_round(rng)
         self._work = max(method.work, _GROWTH * self._work * (not self._advances or bool(self.parts)))
         whole = method.report(lambda population: population)
-        speaks = checks.judge(whole.evidence, len(self._refines)) == ""
+        trusted = checks.judge(whole.evidence, len(self._refines)) == ""
         for index, strata in enumerate(self._bands if method.gives_log_z else ()):
             is_simple = len(strata.catalogue.modes(0).means) <= _FEW_MODES
-            if speaks[strata.catalogue.band].any() or method.length >= _STALLED_LENGTH / (1 + 2 * is_simple):
-                self._update(index, whole, speaks, rng)
+            if trusted[strata.catalogue.band].any() or method.length >= _STALLED_LENGTH / (1 + 2 * is_simple):
+                self._update(index, whole, trusted, rng)
         self.parts = [part for strata in self._bands for part in self._parts_of(strata)]
         rest = method.report(self._outside) if self.parts else whole
         estimate = self._combined(rest, whole)
@@ -126,7 +83,7 @@ class Estimator:
         self.rounds += 1
         return estimate
 
-    def _update(self, index: int, whole: Report, speaks: np.ndarray, rng: np.random.Generator) -> None:
+    def _update(self, index: int, whole: Report, trusted: np.ndarray, rng: np.random.Generator) -> None:
         strata = self._bands[index]
         band = strata.catalogue.band
         if (share := self._refines[band].max()) > 0:
@@ -136,9 +93,9 @@ class Estimator:
             cost := strata.catalogue.seconds_to_deepen(strata.level)
         ):
             strata.level, self._search_credit[index] = strata.level + 1, self._search_credit[index] - cost
-        if self.method.needs_search and speaks[band].any() or strata.split is not None and self.parts:
+        if self.method.needs_search and trusted[band].any() or strata.split is not None and self.parts:
             strata.level = strata.catalogue.thorough_level(strata.level, whole.log_z[0, band][-1])
-        strata.update(whole, speaks, self.method.weighs_phases, rng)
+        strata.update(whole, trusted, self.method.weighs_phases, rng)
 
     def _parts_of(self, strata: Strata) -> list[Part]:
         if (split := strata.split) is None:
@@ -154,74 +111,78 @@ class Estimator:
     def _outside(self, population: Population) -> Population:
         kept = np.ones(population.energy.shape, bool)
         for target in {target for part in self.parts for target in part.targets}:
-            kept[target] = _in_rest(self.parts, target, population.spins(target, self.problem.n_free))
+            kept[target] = in_rest(self.parts, target, population.spins(target, self.problem.n_free))
         return population.only(kept)
 
+    def _along_targets(self, value: Callable[[Split], np.ndarray], default: Any = 0.0) -> np.ndarray:
+        """One array over all temperatures, from what each band's strata say."""
+        values = np.array([default] * len(self._refines))
+        for strata in self._bands:
+            if strata.split is not None:
+                values[strata.catalogue.band] = value(strata.split)
+        return values
+
     def _combined(self, rest: Report, whole: Report) -> Estimate:
-        """Add up the parts, judge the sum, and decide what the next round works on."""
-        problem, n_targets = self.problem, len(self._refines)
+        """Add up the parts and judge the sum. `whole` is the method's report before the strata are taken out."""
+        problem, n_targets, along = self.problem, len(self._refines), self._along_targets
         logs = np.full((GROUPS + 1, 1 + len(self.parts), n_targets), -np.inf)
-        logs[:, 0], counts = rest.log_z, np.ones(logs.shape[1:]) * np.maximum(rest.population.effective, GROUPS)
+        logs[:, 0], chains = rest.log_z, np.ones(logs.shape[1:]) * np.maximum(rest.population.effective, GROUPS)
         for index, part in enumerate(self.parts, 1):
-            logs[:, index, part.targets], counts[index, part.targets] = part.population.log_z, part.population.effective
+            logs[:, index, part.targets], chains[index, part.targets] = part.population.log_z, part.population.effective
         log_z, stratified = log_sum(logs, axis=1), np.isfinite(logs[0, 1:]).any(axis=0)
         shares = share_of(logs, log_z[:, None])
 
-        unweighed, far_unweighed, unfound, strata_need, floor, is_lost = np.zeros((6, n_targets))
-        leverage, stiff = np.ones(n_targets), np.zeros((n_targets, problem.n_free), bool)
-        for strata in self._bands:
-            band, split = strata.catalogue.band, strata.split
-            floor[band] = strata.catalogue.modes(strata.level).bounds(problem.target_betas[band])
-            if split is not None:
-                unweighed[band], far_unweighed[band] = (
-                    split.unweighed.sum(axis=0),
-                    (split.unweighed * split.leverage).sum(axis=0),
-                )
-                unfound[band], leverage[band], stiff[band] = split.unfound, split.rest_leverage, split.stiff
-                strata_need[band], is_lost[band] = np.linalg.norm(split.needs, axis=0), split.is_lost
-
-        problems = checks.judge(rest.evidence, n_targets)
         # A rest that fails its checks, but is light beside the strata, goes unchecked and counts as error.
-        unchecked = (problems != "") * np.minimum(share_of(rest.plausible_log_z, log_z[0]), 1)
-        is_light = stratified & (np.maximum(unchecked * leverage, is_lost * unfound) <= checks.LARGEST_UNCHECKED_SHARE)
-        fails = (problems != "") & ~is_light
+        problems, leverage = checks.judge(rest.evidence, n_targets), along(lambda split: split.rest_leverage, 1.0)
+        plausible = share_of(rest.plausible_log_z, log_z[0]) + along(lambda split: split.leaked)
+        unchecked, unfound = (problems != "") * np.minimum(plausible, 1), along(lambda split: split.unfound)
+        at_stake = np.maximum(unchecked * leverage, unfound * along(lambda split: split.is_lost))
+        fails = (problems != "") & ~(stratified & (at_stake <= checks.LARGEST_UNCHECKED_SHARE))
         unchecked *= ~fails
-        doubts = np.array([unchecked + unweighed + unfound, unchecked * leverage + far_unweighed + unfound])
+        unweighed = along(lambda split: split.unweighed.sum(axis=0))
+        far_unweighed = along(lambda split: (split.unweighed * split.leverage).sum(axis=0))
+        doubts = np.array([unchecked + unweighed, unchecked * leverage + far_unweighed]) + unfound
+
         # Only the method can show what lies outside the strata, and not more finely than by one of its chains.
-        chains = np.clip(whole.independent, GROUPS, np.maximum(whole.population.effective, GROUPS))
-        grain = stratified * np.minimum(share_of(whole.log_z[0], log_z[0]), 1) / chains
-        unseen = _UNSEEN_CHAIN * np.linalg.norm(shares[0] / counts, axis=0)
-        systematic = np.linalg.norm([shares[0, 0] * rest.systematic_error, doubts[0], unseen, grain], axis=0)
-        lower = np.maximum(rest.lower, floor - 4 * problem.rounding)
-        shortfall = np.where(fails, rest.shortfall, 2.0)
+        own_chains = np.clip(whole.independent, GROUPS, np.maximum(whole.population.effective, GROUPS))
+        grain = stratified * np.minimum(share_of(whole.log_z[0], log_z[0]), 1) / own_chains
+        unseen = _UNSEEN_CHAIN * np.linalg.norm(shares[0] / chains, axis=0)
+        bounds = [
+            strata.catalogue.modes(strata.level).bounds(problem.target_betas[strata.catalogue.band])
+            for strata in self._bands
+        ]
         estimate = Estimate(
-            log_z,
-            problems,
-            systematic,
-            shortfall,
-            lower,
-            doubts,
-            shares,
-            problem.rounding,
-            rest.population,
-            self.parts,
-            stiff | stratified[:, None],
-            1 / np.maximum(grain, 1e-12),
+            log_z=log_z,
+            problems=problems,
+            systematic_error=np.linalg.norm([shares[0, 0] * rest.systematic_error, doubts[0], unseen, grain], axis=0),
+            shortfall=np.where(fails, rest.shortfall, 2.0),
+            lower=np.maximum(rest.lower, np.concatenate(bounds) - 4 * problem.rounding),
+            unchecked=doubts,
+            shares=shares,
+            rounding=problem.rounding,
+            rest=rest.population,
+            parts=self.parts,
+            stiff=along(lambda split: split.stiff, np.zeros(problem.n_free, bool)) | stratified[:, None],
+            independent=1 / np.maximum(grain, 1e-12),
         )
         evidence = {"unweighed_share": far_unweighed, "unfound_share": unfound, "stratified": stratified}
         evidence["combines_chains"] = np.array(bool(problem.measurements and problem.measurements.across_chains))
         if self.method.gives_log_z:
-            evidence |= {"log_z": log_z[0], "error": estimate.error + problem.rounding, "lower": lower}
-        of_sum = checks.judge(evidence, n_targets)
-        estimate.problems = np.where(fails, problems, of_sum)
+            evidence |= {"log_z": log_z[0], "error": estimate.error + problem.rounding, "lower": estimate.lower}
+        estimate.problems = np.where(fails, problems, checks.judge(evidence, n_targets))
 
         relative = np.maximum(np.minimum(standard_error(rest.log_z), 1), np.maximum(10 * rest.independent, 1) ** -0.5)
-        rest_need = np.where(fails, 1, np.minimum(leverage * np.maximum(shares[0, 0] * relative, unchecked), 1))
-        rest_need = np.maximum(rest_need, grain)
-        is_blocked = ~fails & (of_sum != "")
-        worth = _WORTH_WORK * np.where(
-            is_blocked, np.maximum(strata_need, unfound), np.maximum.reduce([rest_need, strata_need, unfound])
-        )
+        rest_need = np.clip(leverage * np.maximum(shares[0, 0] * relative, unchecked), grain, 1)
+        self._plan(np.where(fails, 1, rest_need), unfound, fails, is_blocked=~fails & ~estimate.passed)
+        return estimate
+
+    def _plan(self, rest_need: np.ndarray, unfound: np.ndarray, fails: np.ndarray, is_blocked: np.ndarray) -> None:
+        """Share the next round among the method, the strata and the search, by what each adds to the relative errors.
+
+        At each temperature, either the method `fails`, or its answer `is_blocked` by the phases, or neither.
+        """
+        strata_need = self._along_targets(lambda split: np.linalg.norm(split.needs, axis=0))
+        worth = _WORTH_WORK * np.maximum.reduce([rest_need * ~is_blocked, strata_need, unfound])
         portion = np.where(fails, _SHARE_WHILE_FAILING, 1.0)
         self._refines = portion * (strata_need > 0) * (strata_need >= worth)
         self._searches = portion * (unfound > 0) * (unfound >= worth)
@@ -231,45 +192,34 @@ class Estimator:
         # The method never falls far behind, since it alone can show what the strata leave out.
         is_behind = _MOST_LEAD * self.method.work < self._work
         self._advances = is_behind or bool((is_idle | (rest_need >= worth) & ~is_blocked).any())
-        return estimate
 
-    def _measure(self, estimate: Estimate, rest: Report, rng: np.random.Generator) -> None:
-        """Fill in the means at the temperatures that passed."""
-        problem, passed, shares = self.problem, estimate.passed, estimate.shares
-        stratified = (shares[0, 1:] > 0).any(axis=0)
-        own = self.method.own_means()
-        pieces = [] if own is None else [(0, np.flatnonzero(passed & ~stratified), None, None, rest.independent)]
-        for is_apart in (False, True):
-            if len(targets := np.flatnonzero(passed & (stratified == is_apart) & (shares[0, 0] > 0))) and (
-                is_apart or not own
-            ):
-                pieces.append(
-                    (0, targets, rest.population[targets], estimate.in_rest if is_apart else None, rest.independent)
-                )
+    def _pieces(self, estimate: Estimate, rest: Report) -> Iterator[_Piece]:
+        """What there is to measure at the temperatures that passed."""
+        passed, shares = estimate.passed, estimate.shares[0]
+        stratified = (shares[1:] > 0).any(axis=0)
+        if len(targets := np.flatnonzero(passed & ~stratified)):
+            yield _Piece(0, targets, rest.population[targets], None, rest.independent[targets])
+        if len(targets := np.flatnonzero(passed & stratified & (shares[0] > 0))):
+            yield _Piece(0, targets, rest.population[targets], estimate.in_rest, rest.independent[targets])
         for index, part in enumerate(self.parts, 1):
             if (at := passed[part.targets]).any():
-                independent = np.ones(len(passed))
-                independent[part.targets] = part.population.effective
-                pieces.append((index, part.targets[at], part.population[at], part.counts, independent))
+                yield _Piece(index, part.targets[at], part.population[at], part.counts, part.population.effective[at])
 
-        estimate.draws, estimate.independent = np.zeros((2, len(passed))), 1 / estimate.independent
-        for index, targets, population, counts, independent in pieces:
-            if population is None:
-                assert own is not None
+    def _measure(self, estimate: Estimate, rest: Report, rng: np.random.Generator) -> None:
+        """Fill in the means. The most that one more draw or chain could move them is a part's share over its count."""
+        n_targets = len(estimate.passed)
+        per_draw, per_chain = np.full((2, n_targets), 1e-12), 1 / estimate.independent
+        for index, targets, population, counts, chains in self._pieces(estimate, rest):
+            shares = estimate.shares[:, index, targets]
+            if counts is None and (own := self.method.own_means()):
                 means, draws = {name: values[:, targets] for name, values in own[0].items()}, own[1]
             else:
-                # A light part that lies far out varies little within itself, so its weight alone sets its share of work.
-                work = 2 * self._work * shares[0, index, targets].sum() / passed.sum()
-                means, draws = problem.measure(population, targets, work, rng, counts)
+                # A light part that lies far out varies little within itself, so its weight alone sets its work.
+                work = 2 * self._work * shares[0].sum() / estimate.passed.sum()
+                means, draws = self.problem.measure(population, targets, work, rng, counts)
             for name, values in means.items():
-                whole = estimate.means.setdefault(name, np.zeros((GROUPS + 1, len(passed), *values.shape[2:])))
-                whole[:, targets] += values * np.expand_dims(shares[:, index, targets], tuple(range(2, values.ndim)))
-            # What one more draw could change is the part's share over its draws.
-            estimate.draws[:, targets] = np.maximum(
-                estimate.draws[:, targets], shares[0, index, targets] / draws[:, None]
-            )
-            rarest = shares[0, index, targets] / np.maximum(independent[targets], 1)
-            estimate.independent[targets] = np.maximum(estimate.independent[targets], rarest)
-        estimate.draws, estimate.independent = (
-            1 / np.maximum(each, 1e-12) for each in (estimate.draws, estimate.independent)
-        )
+                whole = estimate.means.setdefault(name, np.zeros((GROUPS + 1, n_targets, *values.shape[2:])))
+                whole[:, targets] += values * np.expand_dims(shares, tuple(range(2, values.ndim)))
+            per_draw[:, targets] = np.maximum(per_draw[:, targets], shares[0] / draws[:, None])
+            per_chain[targets] = np.maximum(per_chain[targets], shares[0] / np.maximum(chains, 1))
+        estimate.draws, estimate.independent = 1 / per_draw, 1 / per_chain

@@ -59,8 +59,8 @@ class ExactModel:
 
     def lost_digits(self, kT: float) -> str:
         return (
-            f"a term of size {self.given.largest:.3g} is too large beside kT = {kT:.3g} for float64 to keep the digits that "
-            "matter; use a smaller penalty (50 kT forbids a state well enough) or a higher kT"
+            f"a term of size {self.given.largest:.3g} is too large beside kT = {kT:.3g} for float64 to keep the "
+            "digits that matter; use a smaller penalty (50 kT forbids a state well enough) or a higher kT"
         )
 
     def free_log_z(self, solver: exact.Solver, kT: np.ndarray) -> np.ndarray:

@@ -1,14 +1,14 @@
 """From means to the quantities that users see, with their errors.
 
 Heat capacity is var(E) / kT², entropy ln Z + ⟨E⟩ / kT, susceptibility n var(|m|) / kT, and Binder's cumulant (1981)
-1 - ⟨m⁴⟩ / 3⟨m²⟩². The jackknife cannot know of what was never drawn, so each error also allows for one more draw that is
-unlike the others. Where chains can get stuck, that is one more chain.
+1 - ⟨m⁴⟩ / 3⟨m²⟩². The jackknife cannot know of what was never drawn, so each error also allows for one more draw that
+is unlike the others. Where chains can get stuck, that is one more chain.
 """
 
 import numpy as np
 
 from boltzsim.estimates.accumulators import Measurements
-from boltzsim.estimates.estimator import Estimate
+from boltzsim.estimates.estimate import Estimate
 from boltzsim.estimates.jackknife import Sums, standard_error
 from boltzsim.estimates.problem import SamplingProblem
 from boltzsim.models.parameters import BINARY

@@ -21,7 +21,8 @@ from boltzsim.core.limits import require_memory
 from boltzsim.core.results import FAILED, IMPRECISE
 from boltzsim.core.seeds import generator, resolve_seed
 from boltzsim.estimates.dispatch import Call, calling, checked_starts, exact_verdict, sampled_verdict, verdict_columns
-from boltzsim.estimates.estimator import Estimate, Estimator, Part
+from boltzsim.estimates.estimate import Estimate, Part
+from boltzsim.estimates.estimator import Estimator
 from boltzsim.estimates.independent import by_rejection, within_phase
 from boltzsim.estimates.jackknife import standard_error
 from boltzsim.estimates.methods.base import Stream

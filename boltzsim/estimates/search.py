@@ -1,7 +1,7 @@
 """Shares the time among the sampled methods, and keeps the best checked answer at each temperature.
 
-Each method's forecast is the time that it would need in all: its time so far, times the square of its error over the one
-wanted. The next round goes to the method with the best forecast.
+Each method's forecast is the time that it would need in all: its time so far, times the square of its error over the
+one wanted. The next round goes to the method with the best forecast.
 """
 
 from collections.abc import Callable, Collection
@@ -14,7 +14,8 @@ from boltzsim.core.arguments import one_of, whole_number
 from boltzsim.core.clock import Deadline, OutOfTime
 from boltzsim.core.errors import InputError
 from boltzsim.estimates import checks
-from boltzsim.estimates.estimator import Estimate, Estimator
+from boltzsim.estimates.estimate import Estimate
+from boltzsim.estimates.estimator import Estimator
 from boltzsim.estimates.methods.ais import Annealing
 from boltzsim.estimates.methods.gibbs import Gibbs
 from boltzsim.estimates.methods.integration import Integration
@@ -67,7 +68,8 @@ class Answer:
     def advice(self) -> str:
         if not (more := max(self.more_work * self.seconds, 0.1)) < 1e5:
             return "try a much longer time_limit, or a higher kT"
-        return f"try a longer time_limit: it needs {'at least' if self.problem else 'about'} {float(f'{more:.1g}'):g} s more of one core"
+        amount = f"{'at least' if self.problem else 'about'} {float(f'{more:.1g}'):g} s"
+        return f"try a longer time_limit: it needs {amount} more of one core"
 
     @property
     def reason(self) -> str:
@@ -92,7 +94,7 @@ class _Attempt:
         precision = np.where(np.isfinite(excess), np.square(np.minimum(excess, 1e50)), 1)
         factor = np.where(estimate.passed, precision, np.minimum(precision, 30) + 2 * estimate.shortfall)
         for k, old in enumerate(self.answers):
-            # A method that has moved to better temperatures needs two rounds to pass again. Its answer stands meanwhile.
+            # A method that has moved to better temperatures needs two rounds to pass again. Its answer stands.
             if old.estimate is not None and not old.problem and estimate.problems[k] and self.estimator.restarted:
                 gap = estimate.log_z[0, k] - old.estimate.log_z[0, k]
                 if np.isfinite(gap) and not checks.exceeds(abs(gap), estimate.error[k], old.estimate.error[k]):

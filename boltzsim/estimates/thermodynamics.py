@@ -31,7 +31,8 @@ from boltzsim.estimates.dispatch import (
     verdict_columns,
     without_overflow,
 )
-from boltzsim.estimates.estimator import Estimate, Estimator
+from boltzsim.estimates.estimate import Estimate
+from boltzsim.estimates.estimator import Estimator
 from boltzsim.estimates.methods.exact_draws import ExactDraws, draws_for
 from boltzsim.estimates.phases.catalogue import catalogues_of
 from boltzsim.estimates.problem import SamplingProblem

@@ -43,6 +43,8 @@ def choose(
     n, couplings = len(problem), problem.couplings
     n_bonds = (couplings.nnz if sp.issparse(couplings) else np.count_nonzero(couplings)) / 2
     if n > MANY_SPINS and n_bonds > MAX_LISTED * n:
+        if task in Unfrustrated.tasks and (aligned := Unfrustrated.offer(problem, request, np.inf)):
+            return aligned
         raise TooCostly(f"an exact answer for {n:,} units this densely coupled takes over 2^{MAX_LISTED} terms")
     solver = _best_offer(problem, request) if n <= FEW_SPINS else solve_by_parts(problem, request, _best_offer)
     if not _fits(solver, request):

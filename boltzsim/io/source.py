@@ -33,8 +33,8 @@ def require_file_size(n_bytes: float, what: str = "the file", packed_bytes: floa
     """Refuse contents that are too large, or that are large and come from next to nothing."""
     if n_bytes > max(_FREELY_EXPANDED_BYTES, _MOST_EXPANSION * packed_bytes):
         raise InputError(
-            f"{what} comes to over {_FREELY_EXPANDED_BYTES / 1e6:.0f} MB and over {_MOST_EXPANSION} times its packed size, "
-            "which is over the limit; if you trust it, store it uncompressed or as a sparse matrix"
+            f"{what} comes to over {_FREELY_EXPANDED_BYTES / 1e6:.0f} MB and over {_MOST_EXPANSION} times its "
+            "packed size, which is over the limit; if you trust it, store it uncompressed or as a sparse matrix"
         )
     if n_bytes > MAX_FILE_BYTES:
         raise InputError(

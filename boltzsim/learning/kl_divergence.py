@@ -29,7 +29,8 @@ from boltzsim.estimates.dispatch import (
     verdict_columns,
     without_overflow,
 )
-from boltzsim.estimates.estimator import Estimate, Estimator
+from boltzsim.estimates.estimate import Estimate
+from boltzsim.estimates.estimator import Estimator
 from boltzsim.estimates.jackknife import standard_error
 from boltzsim.estimates.methods.exact_draws import ExactDraws, draws_for
 from boltzsim.estimates.phases.catalogue import catalogues_of
@@ -43,7 +44,7 @@ from boltzsim.models import EnergyModel, require_energy_model
 from boltzsim.models.names import order_of
 
 _STATES_AT_ONCE = 2**16
-# In `method_used`: exact solvers did what they could, and the method before it the rest. "draws" had nothing left to do.
+# In `method_used`: exact solvers did what they could, and the method before it the rest. "draws" are exact ones.
 _AND_EXACT = "+exact"
 _MIXED_METHODS = tuple(name + _AND_EXACT for name in (*SAMPLED, "draws"))
 
@@ -65,7 +66,7 @@ class _Pair:
         self.seconds_per_row = sum(marginal.seconds_per_row for marginal in self._marginals)
 
     def log_weights(self, rows: np.ndarray, kT: float, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
-        """ln p* and ln q* of 0/1 rows in p's order. Rows that p forbids never count, so it does not matter by how much."""
+        """ln p* and ln q* of 0/1 rows in p's order. Rows that p forbids never count, by however much."""
         (of_p, of_q), others = self._marginals, rows[:, self.order]
         return of_p.log_weights(rows, kT, workers), of_q.log_weights(others, kT, workers) + self.q.log_factors(
             others, kT
@@ -86,7 +87,7 @@ def kl_divergence(
     threads: int | None = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
-    """`kl` = Σ_v p(v) ln(p(v) / q(v)), in nats, over the visible units with both models at `kT`, and its error `kl_err`.
+    """`kl` = Σ_v p(v) ln(p(v) / q(v)), in nats, over the visible units with both models at `kT`, and `kl_err`.
 
     The models may differ in class, coding and hidden units; labelled units are matched by name. The sum is exact where
     it fits `time_limit`, and else sampled under the checks of `log_z`. `starts` are states of `p`, or their visible

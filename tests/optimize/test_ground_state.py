@@ -168,3 +168,8 @@ def test_known_cuts(data, name, cut):
     model = bs.read_model(data / "instances" / name, format="maxcut")
     target = -model.couplings.sum() / 2 - 2 * cut
     assert bs.ground_state(model, target=target, time_limit=60, seed=0).energy <= target
+
+
+def test_a_dense_unfrustrated_model_is_proven_too():
+    found = bs.ground_state(bs.Ising(1 - np.eye(2100), -1))
+    assert found.proven and (found.state == -1).all()

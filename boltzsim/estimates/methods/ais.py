@@ -129,8 +129,9 @@ class Annealing(Method):
         self._variance = float(variance.max())
         plausible = np.maximum(latest.log_z[0] + variance, pooled.log_z[0])
         shortfall = np.maximum(1.5, 1.5 * variance)
+        lower = self._lower - 4 * rounding
         return Report(
-            pooled.log_z, pooled, evidence, pooled.effective, plausible, shortfall, lower=self._lower - 4 * rounding
+            pooled.log_z, pooled, evidence, pooled.effective, plausible, shortfall, 0.0, lower, may_overshoot=False
         )
 
     def stream(self, wanted: int, rng: np.random.Generator) -> Stream:

@@ -30,6 +30,7 @@ class Report:
     shortfall: np.ndarray | float = 1.5  # how many times the work so far the checks seem to need
     systematic_error: np.ndarray | float = 0.0  # of ln Z, beyond what the replicates show
     lower: np.ndarray | float = -np.inf  # a bound on the whole ln Z that holds however badly the chains mixed
+    may_overshoot: bool = True  # whether, if a check fails, it can overrate a phase by more than its error
 
 
 class Method(ABC):

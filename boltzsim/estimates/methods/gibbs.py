@@ -31,7 +31,7 @@ class Gibbs(Method):
         return 2 * self._thin * pilot_draws(self._chains) * self.problem.sweep_seconds(replicas)
 
     def _start(self, rng: np.random.Generator) -> None:
-        """The deepest search that the system calls for comes first, since no ln Z will expose a phase that is missed."""
+        """The deepest search that the system calls for comes first, since no ln Z will expose a missed phase."""
         problem, starts = self.problem, []
         for catalogue in self.catalogues:
             phases = catalogue.phases(catalogue.thorough_level(0, catalogue.modes(0).log_z_guess))

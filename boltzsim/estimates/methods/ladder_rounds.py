@@ -77,7 +77,8 @@ class OnLadders(Method):
         else:
             batches, draws, thin, states = measurements.plan(replicas, len(watched), self._sweeps, fewest)
         each = batches // stretches
-        current = LadderRound(measurements and Accumulator(measurements, rng), batches * draws * thin, draws * each)
+        accumulator = Accumulator(measurements, rng) if measurements else None
+        current = LadderRound(accumulator, batches * draws * thin, draws * each)
         replicas.reset_tallies()
         for batch in range(batches):
             record = replicas.new_record(

@@ -1,7 +1,7 @@
 """ln Z by parallel tempering, with a bridge between each two neighbouring rungs (Meng and Wong 1996).
 
-Z(β') / Z(β) = ⟨exp(-d E)⟩_β / ⟨exp(+d E)⟩_β', with d = (β' - β) / 2, and the ratios multiply up from Z(0) = 2^n. Between
-rounds the ladder is re-spaced for equal swap rates (Syed et al. 2022).
+Z(β') / Z(β) = ⟨exp(-d E)⟩_β / ⟨exp(+d E)⟩_β', with d = (β' - β) / 2, and the ratios multiply up from Z(0) = 2^n.
+Between rounds the ladder is re-spaced for equal swap rates (Syed et al. 2022).
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""The known phases in a band of temperatures: groups of modes between which chains pass, or which they cannot tell apart.
+"""The known phases in a band of temperatures: groups of modes whose chains cannot be told apart.
 
 Mean-field theory has many minima that are no phases. So a chain runs from each mode for a while, and two chains are in
 one phase unless their states, projected on the difference of their means, fall into two separate clouds (Fisher 1936).

@@ -48,6 +48,7 @@ class Split:
     log_z: np.ndarray  # a first estimate of the whole
     unweighed: np.ndarray  # the plausible shares of cells that should be strata, but whose runs fail their checks
     unfound: np.ndarray  # the share of phases that are still to be found
+    leaked: np.ndarray  # the share that the strata's runs may lack, where no method vouches for them
     stiff: np.ndarray  # the units on which chains can be stuck in either value, in phases that have any weight
     is_lost: np.ndarray  # the method fails, and most of its chains end in no known phase
     needs: np.ndarray  # what each cell adds to the relative errors
@@ -62,6 +63,13 @@ class Split:
         )
 
 
+def _leak(chains: Population, inside: Population) -> np.ndarray:
+    """The weight of the chains that left their cell over that of the others, with none above the others' mean."""
+    counted = np.maximum(inside.counted, 1)
+    relative = np.minimum(share_of(chains.log_weight, (inside.log_z[0] - np.log(counted))[:, None]), 1)
+    return (relative * np.isinf(inside.log_weight)).sum(axis=1) / counted
+
+
 class Strata:
     """One method's view of one band. It depends on that method's rounds alone, so that they can be repeated."""
 
@@ -74,16 +82,16 @@ class Strata:
     def weighing(self, leader: int) -> Weighing:
         return self._runs[self._phases[leader].key]
 
-    def update(self, report: Report, speaks: np.ndarray, weighs_phases: bool, rng: np.random.Generator) -> None:
-        """Choose the strata, given the method's report on all that it visits. It `speaks` where it passes its checks."""
-        main, speaks = report.population[self.catalogue.band], speaks[self.catalogue.band]
+    def update(self, report: Report, trusted: np.ndarray, weighs_phases: bool, rng: np.random.Generator) -> None:
+        """Choose the strata, from the method's report on all that it visits. It is `trusted` where it passes."""
+        main, trusted = report.population[self.catalogue.band], trusted[self.catalogue.band]
         while True:
             phases = self._chosen(main)
             self._phases = phases[: _BATCH * self._batches]
             for phase in self._phases:
                 if phase.key not in self._runs:
                     self._runs[phase.key] = Weighing.first(self.catalogue, phase, rng)
-            self.split = split = self._split(report, speaks, weighs_phases)
+            self.split = split = self._split(report, trusted, weighs_phases)
             shares = np.minimum(share_of(np.array([part.plausible_log_z for part in split.parts]), split.log_z), 1)
             heavy = (split.is_stratum | (split.unweighed > 0)) & (shares * split.leverage > _SHARE_OF_VARIANCE)
             is_open = len(phases) > len(self._phases) and heavy[split.cells.leaders >= len(self._phases) - _BATCH].any(
@@ -93,7 +101,7 @@ class Strata:
                 return
             self._batches += 1
             # Where the method fails anyway, as in a glass, the next batch can wait for the next round.
-            if not (is_open & speaks).any():
+            if not (is_open & trusted).any():
                 split.unfound += is_open * (shares * heavy)[split.cells.leaders >= len(self._phases) - _BATCH].sum(
                     axis=0
                 )
@@ -114,17 +122,17 @@ class Strata:
             seen, nearest[order[-1]] = spins[order[-1:]], np.inf
         return [phases[k] for k in (*order, *np.flatnonzero(np.isfinite(nearest)))]
 
-    def _split(self, report: Report, speaks: np.ndarray, weighs_phases: bool) -> Split:
+    def _split(self, report: Report, trusted: np.ndarray, weighs_phases: bool) -> Split:
         band, system = self.catalogue.band, self.catalogue.problem.system
         main, cells = report.population[band], Cells([self._runs[phase.key] for phase in self._phases], system)
         parts = [cells.inside(leader, self.weighing(leader).population) for leader in cells.leaders]
         visited = cells.of_population(main)
         seen_parts, outside = [main.only(visited == leader) for leader in cells.leaders], main.only(visited == OUTSIDE)
         log_own, log_seen = (np.stack([part.log_z for part in each], axis=1) for each in (parts, seen_parts))
-        is_sound = np.array([checks.judge(part.evidence, len(speaks)) == "" for part in parts])
+        is_sound = np.array([checks.judge(part.evidence, len(trusted)) == "" for part in parts])
         log_z = np.logaddexp(
             outside.log_z[0],
-            log_sum(np.where(is_sound & ~speaks, log_own[0], np.maximum(log_own[0], log_seen[0])), axis=0),
+            log_sum(np.where(is_sound & ~trusted, log_own[0], np.maximum(log_own[0], log_seen[0])), axis=0),
         )
 
         # Each cell's share of Z, by its own run and by the method. The share that one visit stands for is `grain`.
@@ -151,25 +159,41 @@ class Strata:
 
         stiff = self._stiff_units(cells.leaders[has_weight.any(axis=1)])
         if not weighs_phases:
-            speaks = speaks & ~wanted.any(axis=0) & ((seen > 0).sum(axis=0) < 2) & (not stiff.any())
+            trusted = trusted & ~wanted.any(axis=0) & ((seen > 0).sum(axis=0) < 2) & (not stiff.any())
         # A few clean phases are best weighed all alike, since the ratios of their weights then limit the errors.
         had_strata = self.split is not None and self.split.is_stratum.any(axis=0) & (error > 3 * own_error.max(axis=0))
         is_few = (plausible > _SHARE_OF_VARIANCE).sum(axis=0) <= _FEW_PHASES
         is_few &= ((missed | far_out) & is_sound).any(axis=0) | had_strata
-        wanted |= has_weight & (~speaks | is_few & (own_error < 3 * seen_error))
+        wanted |= has_weight & (~trusted | is_few & (own_error < 3 * seen_error))
         # The method's chains may reach corners of a cell that its own run does not.
-        doubt = np.where(speaks, 0, np.minimum((report.plausible_log_z - report.log_z[0])[band], 1))
-        is_stratum = wanted & is_sound & ~checks.exceeds(seen - own, own_error, seen_error, seen * doubt)
-        unsound = wanted * ~is_sound * np.maximum(plausible, np.minimum(seen, 1) * ~speaks)
+        doubt = seen * ~trusted * report.may_overshoot
+        is_stratum = wanted & is_sound & ~checks.exceeds(seen - own, own_error, seen_error, doubt)
+        # Where chains pass out of a cell, others would pass in, from parts that its run does not start in.
+        leaks = [
+            _leak(self.weighing(leader).population, part) for leader, part in zip(cells.leaders, parts, strict=True)
+        ]
+        leaked = (own * is_stratum * leaks).sum(axis=0) * ~trusted
+        unsound = wanted * ~is_sound * np.maximum(plausible, np.minimum(seen, 1) * ~trusted)
         # A cell that the method's chains fill is theirs meanwhile, and is judged with them.
         unweighed = unsound * (is_unvisited | missed | (not weighs_phases))
 
-        is_lost = ~speaks & (2 * outside.counted > len(main))
-        unfound = self._unfound(cells, own * is_stratum * (~speaks | (seen < own / 3)), is_lost)
+        is_lost = ~trusted & (2 * outside.counted > len(main))
+        unfound = self._unfound(cells, own * is_stratum * (~trusted | (seen < own / 3)), is_lost)
         floors = own / np.sqrt([10 * np.maximum(part.effective, 1) for part in parts])
         needs = np.minimum(leverage[:-1] * (is_stratum * np.maximum(own_error, floors) + unsound), 1)
         return Split(
-            cells, parts, is_stratum, leverage[:-1], leverage[-1], log_z, unweighed, unfound, stiff, is_lost, needs
+            cells,
+            parts,
+            is_stratum,
+            leverage[:-1],
+            leverage[-1],
+            log_z,
+            unweighed,
+            unfound,
+            leaked,
+            stiff,
+            is_lost,
+            needs,
         )
 
     def _unfound(self, cells: Cells, hidden: np.ndarray, is_lost: np.ndarray) -> np.ndarray:
@@ -196,7 +220,7 @@ class Strata:
         in overall variances. `added` is the weight of each cell beyond what the first population has of it."""
         if self.catalogue.problem.measurements is None:
             return np.ones((len(populations) - 1, len(method_share)))
-        first, second = np.moveaxis([self._moments(population) for population in populations], 1, 0)
+        first, second = np.stack([self._moments(population) for population in populations], axis=1)
         shares = np.vstack([method_share, added, 0 * method_share])[..., None]
         shares = shares / np.maximum(shares.sum(axis=0), 1e-300)
         squares = second + (first - (shares * first).sum(axis=0)) ** 2

@@ -1,4 +1,5 @@
-"""Asynchronous dynamics at kT = 0, in float64 so that exact ties stay ties."""
+"""Asynchronous dynamics at kT = 0. The shared sweeps cannot give them: they round to float32, where exact ties must
+stay ties, and they break a tie by chance, where a Hopfield unit keeps its value."""
 
 import numpy as np
 

@@ -1,8 +1,8 @@
 """Sweeps that also flip the units of a stiff group together, with one replica in each lane.
 
 A penalty, such as that of a one-hot code, bars every single flip between the states that it allows. Flipping a set S
-changes the energy by 2 Σ_{i∈S} s_i f_i - 4 Σ_{i<j∈S} J_ij s_i s_j, with f the local fields, and the penalty cancels. The
-sets are pairs, which move the unit that is on, and the whole group, which turns over units that are tied together.
+changes the energy by 2 Σ_{i∈S} s_i f_i - 4 Σ_{i<j∈S} J_ij s_i s_j, with f the local fields, and the penalty cancels.
+The sets are pairs, which move the unit that is on, and the whole group, which turns over units that are tied together.
 """
 
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Mean-field descent, m_i <- tanh(β (h_i + Σ J_ij m_j)), from many starts at once: one in each lane."""
+"""Mean-field descent, m_i <- tanh(β (h_i + Σ J_ij m_j)), from many starts at once: one in each lane.
+
+It shares the sparse layout and its local fields, but not its sweep, since a unit holds a real mean and not a spin.
+"""
 
 from collections.abc import Iterator
 
