@@ -20,6 +20,8 @@ from boltzsim.estimates.problem import Filter
 # A method that still fails after this many sweeps of each chain may be held up by phases, so they are then weighed.
 # With only a few modes that costs little, and is done three times sooner.
 _STALLED_LENGTH, _FEW_MODES = 400, 8
+# While a round takes under this many estimated seconds, more rounds are the cheaper cure.
+_CHEAP_ROUND = 0.003
 # A part is worked on if it adds at least this much to the errors, beside the part that adds most.
 _WORTH_WORK = 0.4
 # The share of the work that the phases get while the method fails in what they leave, as it does in a glass.
@@ -73,7 +75,8 @@ class Estimator:
         trusted = checks.judge(whole.evidence, len(self._refines)) == ""
         for index, strata in enumerate(self._bands if method.gives_log_z else ()):
             is_simple = len(strata.catalogue.modes(0).means) <= _FEW_MODES
-            if trusted[strata.catalogue.band].any() or method.length >= _STALLED_LENGTH / (1 + 2 * is_simple):
+            is_stalled = method.length >= _STALLED_LENGTH / (1 + 2 * is_simple)
+            if trusted[strata.catalogue.band].any() or is_stalled and self._seconds(method.work) > _CHEAP_ROUND:
                 self._update(index, whole, trusted, rng)
         self.parts = [part for strata in self._bands for part in self._parts_of(strata)]
         rest = method.report(self._outside) if self.parts else whole

@@ -132,7 +132,8 @@ class ExactModel:
             )
             energies -= energies.min()
             measurements.centre_on(self.given.completed(spins(np.argsort(energies, kind="stable")[:88])))
-            betas, sums, norms = self._betas(np.maximum(kT, self.resolved_kT))[:, None], {}, 0.0
+            sums: Sums = {}
+            betas, norms = self._betas(np.maximum(kT, self.resolved_kT))[:, None], 0.0
             for numbers in batches:
                 weights = np.exp(-betas * energies[numbers])
                 # A function need not be defined on states that never occur.

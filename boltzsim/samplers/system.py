@@ -12,7 +12,7 @@ from boltzsim.core.threads import serial_blas
 from boltzsim.kernels.graphs.walks import aligned_spins, walk_from
 from boltzsim.kernels.sweeps.banded import LARGEST_WHOLE_FIELD
 from boltzsim.kernels.sweeps.layout import Couplings
-from boltzsim.models.conditional import Conditional, completed, conditional
+from boltzsim.models.conditional import Conditional, clamp_items, completed, conditional
 
 # float32 keeps 7 digits, so beside a term this many times larger, another is rounded by over half a percent.
 _SWAMPING_RATIO = 1e5
@@ -43,6 +43,12 @@ class System:
     def checked(model: Any, kT: np.ndarray, clamp: Mapping[Any, Any] | None = None) -> "System":
         """Refuses a model that float32 cannot hold."""
         given = conditional(model, kT, clamp)
+        if len(given.free) < len(given.held) - len(clamp_items(clamp) or ()):
+            # A chain may start with either value, so a bias holds its unit only if it is huge beside the rest too.
+            sizes = abs(np.concatenate([part.ravel() for part in given.terms]))
+            given = conditional(
+                model, max(kT.max(), 100 * sizes.min(where=sizes > 0, initial=sizes.max(initial=0))), clamp
+            )
         if swamping := given.swamping(_SWAMPING_RATIO, kT.min()):
             raise InputError(f"the samplers work in float32, where {swamping}")
         return System.of(given)

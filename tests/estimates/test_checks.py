@@ -106,7 +106,7 @@ FAULTS = {
     "drift": with_evidence("tempering", change=1.0),
     "unweighed_phase": with_phases("unweighed"),
     "unfound_phases": with_phases("unfound"),
-    "no_error": with_log_z_shifted(np.r_[0, np.nan, np.zeros(31)][:, None]),
+    "no_error": with_log_z_shifted(np.r_[np.nan, np.zeros(32)][:, None]),
     "under_lower_bound": with_log_z_shifted(-5.0),
     "joint_observable": overlap_across_a_missed_phase,
     "methods_disagree": with_a_biased_rival,

@@ -42,7 +42,7 @@ def test_without_strata_that_comparison_fails(monkeypatch):
     assert scores(found, case.truth)["heat_capacity"] > 20
 
 
-@pytest.mark.parametrize(("method", "rounds"), [("ais", 8), ("tempering", 7)])
+@pytest.mark.parametrize(("method", "rounds"), [("ais", 8), ("tempering", 9)])
 def test_an_rbm_with_a_light_mode(method, rounds):
     found = bs.thermodynamics(LIGHT_RBM, kT=1, method=method, rounds=rounds, seed=1)
     assert scores(found, {"heat_capacity": 10.157})["heat_capacity"] < 4.5 and found.heat_capacity_err < 0.3

@@ -37,7 +37,7 @@ def test_planted_bugs_fail_the_histogram_tests_and_no_stale_code_runs(tmp_path):
     plant("sweeps/tempering.py", "block.energy[cold] - block.energy[hot]", "block.energy[hot] - block.energy[cold]")
     plant("sweeps/annealing.py", "- beta_change * block.energy", "- 0.9 * beta_change * block.energy")
     assert verdicts() == "True False False"
-    assert list(package.rglob("*run_ladders*.nbi"))
+    assert list(package.rglob("*run_ladders*.nbc"))
     # This edit is to a helper's file: numba alone would go on serving the loop that it cached above.
     plant("simd/randomness.py", "GAIN = 2 / np.log(2)", "GAIN = 1 / np.log(2)")
     assert verdicts() == "False False False"

@@ -17,7 +17,8 @@ from boltzsim.samplers.replicas import Record, Replicas
 _GROWTH = 1.5
 # The rounds that count are at most this share of the run.
 _COUNTED_SHARE = 0.82
-_MOST_SNAPSHOTS = 8  # of each group in a round
+# States are kept this often in a second of work, and in a round either GROUPS times at most or up to this many units.
+_SNAPSHOTS_PER_SECOND, _SNAPSHOT_UNITS = 500, 2**22
 # Nats by which the ln Z of chains that fail their checks is taken to be low at most, beyond its errors.
 _UNCHECKED_DEFICIT = 10
 
@@ -66,7 +67,8 @@ class OnLadders(Method):
 
     def run_round(self, rng: np.random.Generator) -> None:
         problem, measurements, stretches = self.problem, self.problem.measurements, GROUPS // self.n_ladders
-        fewest = rounded_up(np.clip(500 * self.next_seconds, 4, GROUPS), stretches)
+        most = max(GROUPS, _SNAPSHOT_UNITS // (self.n_ladders * len(problem.target_betas) * (problem.n_free + 100)))
+        fewest = rounded_up(np.clip(_SNAPSHOTS_PER_SECOND * self.next_seconds, 4, most), stretches)
         if self._better is not None:
             self._move_to(self._better, rng)
         replicas, watched = self.replicas, self.watched
@@ -89,7 +91,7 @@ class OnLadders(Method):
             self._take(record, current, slice(stretch * self.n_ladders, (stretch + 1) * self.n_ladders))
             if current.accumulator:
                 current.accumulator.add(record, np.ones((len(watched), self.n_ladders)), (batch + 0.5) / batches)
-            if number % -(-each // _MOST_SNAPSHOTS) == 0:
+            if number % max(1, batches // most) == 0:
                 energy, packed = record.energy[watched, :, -1], pack(problem.system.free_part(replicas.states(watched)))
                 current.snapshots[number, stretch] = Population(np.zeros_like(energy), energy, packed)
 

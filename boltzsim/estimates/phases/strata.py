@@ -25,6 +25,8 @@ from boltzsim.estimates.population import Population
 # Phases are weighed in batches, in the catalogue's order, until a batch holds no stratum.
 _BATCH = 12
 _FEWEST_VISITS, _FEW_PHASES = 10, 3
+# With this many independent chains, a method weighs the phases that it visits well enough by itself.
+_MANY_CHAINS = 256
 # A phase is far out from this squared distance, in variances, on: no normal tail puts weight there.
 _FAR_OUT = 16
 # A cell matters from this share of the error of ln Z on, or if far out, from this share of a variance.
@@ -161,10 +163,14 @@ class Strata:
         if not weighs_phases:
             trusted = trusted & ~wanted.any(axis=0) & ((seen > 0).sum(axis=0) < 2) & (not stiff.any())
         # A few clean phases are best weighed all alike, since the ratios of their weights then limit the errors.
-        had_strata = self.split is not None and self.split.is_stratum.any(axis=0) & (error > 3 * own_error.max(axis=0))
+        still_help = (error > 3 * own_error.max(axis=0)) & (report.independent[band] < _MANY_CHAINS)
+        had_strata = self.split is not None and self.split.is_stratum.any(axis=0) & still_help
         is_few = (plausible > _SHARE_OF_VARIANCE).sum(axis=0) <= _FEW_PHASES
         is_few &= ((missed | far_out) & is_sound).any(axis=0) | had_strata
         wanted |= has_weight & (~trusted | is_few & (own_error < 3 * seen_error))
+        if (measurements := self.catalogue.problem.measurements) and measurements.across_chains:
+            # A stratum would cost such an observable its answer, so only what the method is seen to lack becomes one.
+            wanted = trusted & (missed | far_out & is_unvisited)
         # The method's chains may reach corners of a cell that its own run does not.
         doubt = seen * ~trusted * report.may_overshoot
         is_stratum = wanted & is_sound & ~checks.exceeds(seen - own, own_error, seen_error, doubt)
