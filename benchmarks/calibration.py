@@ -74,10 +74,8 @@ def _frequencies(case, rng, **options):
     from scipy.stats import binom, norm
 
     found, (low, high) = bs.sample(case.model, kT=case.kT, n=_STATES, **options), case.model.values
-    chances, counts = (
-        np.clip((case.truth["unit_mean"] - low) / (high - low), 0, 1),
-        (found.state.values == high).sum(axis=0),
-    )
+    chances = np.clip((case.truth["unit_mean"] - low) / (high - low), 0, 1)
+    counts = (found.state.values == high).sum(axis=0)
     n, part = found.sizes["sample"], rng.uniform(0.001, 0.999, len(counts))
     tails = np.minimum(
         *(
@@ -135,10 +133,8 @@ def trials(key, methods, calls, **options) -> list[dict]:
 
 
 def summary(table: pd.DataFrame) -> None:
-    scored, calls = (
-        table.dropna(subset="quantity"),
-        table[table.quantity.isna()].assign(answered=lambda calls: calls.status != "failed"),
-    )
+    scored = table.dropna(subset="quantity")
+    calls = table[table.quantity.isna()].assign(answered=lambda calls: calls.status != "failed")
     header = ["Method", "Quantity", "Values", "Within 1 error", "Within 1.96", "Beyond 4", "Worst"]
     print_table(
         header,
@@ -170,11 +166,7 @@ def summary(table: pd.DataFrame) -> None:
                 len(group),
                 *(
                     f"{share.mean():.1%}"
-                    for share in (
-                        group.answered,
-                        group.answered[group.units <= 1000],
-                        group.status == "converged",
-                    )
+                    for share in (group.answered, group.answered[group.units <= 1000], group.status == "converged")
                 ),
                 group.broken.sum(),
                 f"{group.seconds.median():.2f}",

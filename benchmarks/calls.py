@@ -93,10 +93,7 @@ CALLS = {
     "fit, RBM": (lambda data: bs.fit(bs.RBM, data, n_hidden=data.shape[1] // 2, kT=1, seed=1), DATA),
     "fit, BM": (lambda data: bs.fit(bs.BoltzmannMachine, data, n_hidden=0, kT=1, seed=1), FEWER),
     "log_likelihood, 1,000 rows": (lambda model: bs.log_likelihood(model, rows(1000, model.n_visible), kT=1), RBMS),
-    "kl_divergence": (
-        lambda model: bs.kl_divergence(model, bs.Ising(model.couplings / 2), kT=1.5, seed=1),
-        HARDER,
-    ),
+    "kl_divergence": (lambda model: bs.kl_divergence(model, bs.Ising(model.couplings / 2), kT=1.5, seed=1), HARDER),
     "fit_matched and compare": (
         lambda data: bs.compare(bs.fit_matched(data, kT=1, seed=1), data, kT=[0.8, 1, 2], seed=1),
         FEWER,

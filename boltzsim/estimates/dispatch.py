@@ -196,10 +196,8 @@ def sampled_log_z(call: Call, found: list[tuple[Answer, SamplingProblem | None, 
         if (estimate := answer.estimate) is not None:
             lower[index] = max(lower[index], estimate.lower[target])
             if not answer.problem:
-                value[index], error[index] = (
-                    estimate.log_z[0, target],
-                    np.hypot(estimate.error, estimate.rounding)[target],
-                )
+                value[index] = estimate.log_z[0, target]
+                error[index] = np.hypot(estimate.error, estimate.rounding)[target]
     with np.errstate(over="ignore"):
         shift = (call.given.offset + call.given.held_energy) / call.kT
     return value - shift, np.hypot(error, 2.0**-52 * shift), lower - shift - 2.0**-52 * abs(shift)

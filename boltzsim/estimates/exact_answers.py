@@ -82,10 +82,8 @@ class ExactModel:
         """Means over all units as ±1, with the thermal quantities; and at which temperatures they can be trusted."""
         given, betas = self.given, self._betas(np.maximum(kT, self.resolved_kT)) * (self.given.largest > 0)
         found = solver.moments(betas, correlations, self.workers, self.deadline)
-        entropy, capacity = (
-            np.maximum(found["log_z"] + betas * found["energy"], 0),
-            betas * found["energy_variance"] * betas,
-        )
+        entropy = np.maximum(found["log_z"] + betas * found["energy"], 0)
+        capacity = betas * found["energy_variance"] * betas
         is_sound, too_cold = np.ones(len(kT), bool), kT < self.resolved_kT
         if too_cold.any():
             is_single = entropy < np.log(2) * given.symmetric + 1e-4

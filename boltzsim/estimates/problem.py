@@ -141,10 +141,8 @@ class SamplingProblem:
             is_in = np.array([counts(target, rows) for target, rows in zip(targets, moved, strict=True)]) | (
                 weights == 0
             )
-            energy, spins = (
-                np.where(is_in, replicas.energies().reshape(is_in.shape), energy),
-                np.where(is_in[..., None], moved, spins),
-            )
+            energy = np.where(is_in, replicas.energies().reshape(is_in.shape), energy)
+            spins = np.where(is_in[..., None], moved, spins)
             if not is_in.all():
                 replicas.set_states(spins.reshape(-1, self.n_free))
             accumulator.add_draws(energy[..., None], self.system.completed(spins)[:, :, None], weights, 0)

@@ -96,11 +96,9 @@ def state_values(measurements: Measurements, means: Sums, kT: np.ndarray, symmet
 def in_own_units(measurements: Measurements, quantities: Quantities) -> Quantities:
     """Undo the centring of the observables."""
     for name in measurements.shapes.keys() & quantities.keys():
-        size, (value, error), (variance, spread) = (
-            measurements.sizes[name],
-            quantities[name],
-            quantities[f"{name}_variance"],
-        )
+        size = measurements.sizes[name]
+        (value, error) = quantities[name]
+        (variance, spread) = quantities[f"{name}_variance"]
         with np.errstate(over="ignore"):
             quantities[name] = measurements.centres[name] + size * value, size * error
             quantities[f"{name}_variance"] = size * variance * size, size * spread * size
@@ -131,10 +129,8 @@ def state_quantities(problem: SamplingProblem, estimate: Estimate) -> Quantities
     flips = np.sqrt(stiff[:, :n].sum(axis=1))
     spread = np.sqrt(np.maximum(estimate.means["m2"][0] - estimate.means["m"][0] ** 2 * asymmetric, 0))
     abs_spread, mean_share = np.sqrt(values["susceptibility"][0] / n), np.sqrt(share * far_share)
-    shift, squared = (
-        2 / n * (1 / estimate.draws[0] + flips / chains),
-        4 / n**2 * (1 / estimate.draws[0] + flips**2 / chains),
-    )
+    shift = 2 / n * (1 / estimate.draws[0] + flips / chains)
+    squared = 4 / n**2 * (1 / estimate.draws[0] + flips**2 / chains)
     units = (
         2 * (system.held == 0) * (_UNSEEN_EVENTS / _effective_states(estimate) + share[:, None])
         + 2 * stiff / chains[:, None]

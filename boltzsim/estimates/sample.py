@@ -85,10 +85,8 @@ def sample(
         found = call.by_scale(partial(_answer, n=n))["draws"]
 
     units = model.rbms[0].units[: model.n_visible] if isinstance(model, DBN) else model.units
-    states, rng = (
-        np.full((kT.size, max(len(draws.spins) for draws in found), len(units)), PADDING, np.int8),
-        generator(seed, 1),
-    )
+    states = np.full((kT.size, max(len(draws.spins) for draws in found), len(units)), PADDING, np.int8)
+    rng = generator(seed, 1)
     for rows, draws, one in zip(states, found, kT.flat, strict=True):
         drawn = source.from_spins(draws.spins)
         rows[: len(drawn)] = _top_down(model, drawn, one, rng) if isinstance(model, DBN) else drawn

@@ -158,12 +158,7 @@ def suitable_methods(problem: SamplingProblem, among: Collection[str] = SAMPLED)
 
 
 def search(
-    make: Callable[[str], Rounds],
-    names: list[str],
-    plan: Plan,
-    which: np.ndarray,
-    goal: Goal,
-    deadline: Deadline,
+    make: Callable[[str], Rounds], names: list[str], plan: Plan, which: np.ndarray, goal: Goal, deadline: Deadline
 ) -> list[Answer]:
     """An answer for each kT, where `which` gives its target. Without a method in the plan, those of `names` compete."""
     n_targets = int(which.max()) + 1

@@ -166,11 +166,9 @@ def _summed(call: Call, measurements: Measurements, table: _Table, draws: int, s
         is_sound,
         is_sound,
     )
-    table.log_z, table.log_z_err, table.lower = (
-        means["log_z"],
-        np.where(np.isnan(means["log_z"]), np.nan, 0),
-        means["log_z"],
-    )
+    table.log_z = means["log_z"]
+    table.log_z_err = np.where(np.isnan(means["log_z"]), np.nan, 0)
+    table.lower = means["log_z"]
     is_sound &= ~np.isnan(table.log_z)
     table.verdicts = [
         exact_verdict("" if sound else exact.lost_digits(one)) for one, sound in zip(kT, is_sound, strict=True)

@@ -250,11 +250,7 @@ class BoltzmannMachine(EnergyModel):
         if n_visible > n_units:
             raise InputError(f"n_visible is {n_visible}, but the model has only {n_units} units")
         self._define(
-            weights=matrix,
-            biases=vector,
-            n_visible=n_visible,
-            offset=real_number(offset, "offset"),
-            labels=labels,
+            weights=matrix, biases=vector, n_visible=n_visible, offset=real_number(offset, "offset"), labels=labels
         )
 
     @property

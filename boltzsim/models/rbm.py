@@ -69,10 +69,8 @@ class RBM(EnergyModel):
             )
         rows, columns = axes or (None, None)
         if labels is None:
-            visible, hidden = (
-                agreed_labels(None, n_visible, columns, *a_axes),
-                agreed_labels(None, n_hidden, rows, *b_axes),
-            )
+            visible = agreed_labels(None, n_visible, columns, *a_axes)
+            hidden = agreed_labels(None, n_hidden, rows, *b_axes)
             labels = _joined_labels(visible, hidden, n_visible, n_hidden)
         else:
             labels = unit_labels(labels, n_visible + n_hidden)

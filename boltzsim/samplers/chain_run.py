@@ -64,11 +64,9 @@ class ChainRun:
         rule: str,
     ) -> "ChainRun":
         kT, observe = temperatures(kT), checked_observables(observe, _RESULT_NAMES)
-        draws, warmup, thin = (
-            whole_number(draws, "draws"),
-            whole_number(warmup, "warmup", 0),
-            whole_number(thin, "thin"),
-        )
+        draws = whole_number(draws, "draws")
+        warmup = whole_number(warmup, "warmup", 0)
+        thin = whole_number(thin, "thin")
         system = System.checked(model, kT, clamp)
         spins = None if init is None else model.to_spins(states_at_temperatures(init, kT), "init")
         if chains is None:

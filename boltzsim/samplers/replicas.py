@@ -92,10 +92,8 @@ class Replicas:
                 system.couplings, Work(betas.size, cluster, reference is not None, stiff_from)
             )
             layout = system.couplings.once(kind.build)
-        self._layout, self.sweep_seconds = (
-            layout,
-            (cycles + _CYCLES_TO_VISIT_A_REPLICA * betas.size) / _CYCLES_PER_SECOND,
-        )
+        self._layout = layout
+        self.sweep_seconds = (cycles + _CYCLES_TO_VISIT_A_REPLICA * betas.size) / _CYCLES_PER_SECOND
         size = betas.size * (layout.n_sites * (7 if layout.keeps_inputs else 3) + 400)
         require_memory(size, f"{betas.size:,} replicas of {system.n_units:,} units", "use fewer chains")
 
@@ -250,11 +248,9 @@ class Replicas:
         these weights.
         """
         betas, weights, first = np.ascontiguousarray(betas), np.ascontiguousarray(weights), self.done
-        slots, trace, log_weights = (
-            np.full(len(betas), -1, np.int32),
-            np.zeros((len(marks), self.n_ladders)),
-            self._log_weights,
-        )
+        slots = np.full(len(betas), -1, np.int32)
+        trace = np.zeros((len(marks), self.n_ladders))
+        log_weights = self._log_weights
         slots[list(marks)] = np.arange(len(marks))
 
         def run(index: int, start: int, stop: int) -> None:

@@ -30,10 +30,8 @@ def test_counts_scatter_as_those_of_independent_draws_where_plain_chains_are_stu
     """The variance of 40 binomial counts leaves (0.4, 2) times its own about once in 2,000 runs."""
     runs = [bs.sample(TWO_WELLS, kT=0.7, n=400, method="sampling", seed=seed) for seed in range(40)]
     assert "gibbs" not in {run.method_used.item() for run in runs}
-    ups, chance = (
-        np.array([(run.state[:, 0] > 0).sum() for run in runs]),
-        naive.probabilities(TWO_WELLS, 0.7)[1::2].sum(),
-    )
+    ups = np.array([(run.state[:, 0] > 0).sum() for run in runs])
+    chance = naive.probabilities(TWO_WELLS, 0.7)[1::2].sum()
     variance = 400 * chance * (1 - chance)
     assert abs(ups.mean() - 400 * chance) < 4 * np.sqrt(variance / 40) and 0.4 < ups.var(ddof=1) / variance < 2
 

@@ -158,10 +158,8 @@ def fit_of_histogram(spins, model, kT):
     expected = naive.probabilities(model, kT) * len(spins)
     counts = np.bincount(naive.state_index(spins), minlength=len(expected))
     rare = expected < 10
-    expected, counts = (
-        np.append(expected[~rare], expected[rare].sum() + 1e-9),
-        np.append(counts[~rare], counts[rare].sum()),
-    )
+    expected = np.append(expected[~rare], expected[rare].sum() + 1e-9)
+    counts = np.append(counts[~rare], counts[rare].sum())
     return chi2.sf(((counts - expected) ** 2 / expected).sum(), len(counts) - 1)
 
 

@@ -27,12 +27,7 @@ class ExactDraws(Method):
     needs_search = False
 
     def __init__(
-        self,
-        problem: SamplingProblem,
-        catalogues: list[Catalogue],
-        exact: ExactModel,
-        solver: Solver,
-        draws: int,
+        self, problem: SamplingProblem, catalogues: list[Catalogue], exact: ExactModel, solver: Solver, draws: int
     ) -> None:
         super().__init__(problem, catalogues)
         self._exact, self._solver, self._draws = exact, solver, draws

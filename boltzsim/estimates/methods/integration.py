@@ -72,10 +72,8 @@ class Integration(OnLadders):
         quadrature = abs(fine[0] - coarse) / 3
 
         integrals = _integral(betas, by_group, variance[0])[:, watched].reshape(-1, 2, len(watched))
-        gap, gap_error = (
-            np.subtract(*integrals.mean(axis=0)),
-            np.sqrt(integrals.var(axis=0, ddof=1).sum(axis=0) / len(integrals)),
-        )
+        gap = np.subtract(*integrals.mean(axis=0))
+        gap_error = np.sqrt(integrals.var(axis=0, ddof=1).sum(axis=0) / len(integrals))
         time = self._time_per_group(by_group, variance[0])
         evidence = {"hot_minus_cold": gap, "hot_minus_cold_error": gap_error + problem.rounding, "time_per_group": time}
         # Chains that do relax close in steadily, while stuck ones can pass a single round by luck.

@@ -181,10 +181,8 @@ class ModeSearch:
         for index in ranked[bounds[ranked] >= bounds.max() - _SLACK - _SLACK_PER_UNIT * self._problem.n_free]:
             members.setdefault(mode_key(means[index], self._system.symmetric), []).append(index)
         groups = list(members.values())[:_MOST_KEPT]
-        kept, counts = (
-            [group[0] for group in groups],
-            np.array([hits[group].clip(0).sum() or -hits[group].min() for group in groups]),
-        )
+        kept = [group[0] for group in groups]
+        counts = np.array([hits[group].clip(0).sum() or -hits[group].min() for group in groups])
         return Modes(means[kept], energies[kept], entropies[kept], counts, annealed, float(bounds.max()))
 
 
