@@ -10,14 +10,11 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 
 import boltzsim as bs
-from benchmarks.phase_zoo import AVERAGES, Groups, solved
+from benchmarks import hard_models
+from benchmarks.phase_zoo import AVERAGES, solved
 from boltzsim.estimates.phases.strata import Strata
 
-LIGHT_RBM = bs.RBM(np.full((40, 100), 0.15), np.full(100, -0.5), np.full(40, -12.872))
-CASES = {
-    "first order": Groups([300, 100], np.array([[0, 2], [2, 10]]) / 400, [0.6, -0.79]).case(1),
-    "metamagnet": Groups([200, 200], np.array([[2, -1], [-1, 2]]) / 400, [0.505, 0.505]).case(0.4),
-}
+CASES = {"first order": hard_models.first_order(), "metamagnet": hard_models.metamagnet()}
 
 
 def scores(found, truth):
@@ -44,13 +41,12 @@ def test_without_strata_that_comparison_fails(monkeypatch):
 
 @pytest.mark.parametrize(("method", "rounds"), [("ais", 8), ("tempering", 9)])
 def test_an_rbm_with_a_light_mode(method, rounds):
-    found = bs.thermodynamics(LIGHT_RBM, kT=1, method=method, rounds=rounds, seed=1)
+    found = bs.thermodynamics(hard_models.light_rbm().model, kT=1, method=method, rounds=rounds, seed=1)
     assert scores(found, {"heat_capacity": 10.157})["heat_capacity"] < 4.5 and found.heat_capacity_err < 0.3
 
 
 def test_integration_weighs_two_equal_wells():
-    half = 0.2 * np.random.default_rng(0).normal(size=1372)
-    model = bs.Ising.lattice((14, 14, 14), field=np.r_[half, -half])
+    model = hard_models.equal_wells(14).model
     found = bs.thermodynamics(model, kT=3.5, method="integration", rounds=7, seed=1)
     assert abs(found.magnetization) < 4.5 * found.magnetization_err and abs(found.magnetization) < 0.5
     assert found.abs_magnetization > 0.8
@@ -74,11 +70,7 @@ def test_an_rbm_of_three_memories_is_right_through_its_melting():
 
 
 def test_starts_reach_both_terms_of_a_divergence():
-    """The planted state of this Wishart model holds nearly all its weight, and no search finds it."""
-    rng = np.random.default_rng(0)
-    planted, noise = rng.choice([-1, 1], 200), rng.normal(size=(200, 150))
-    factors = np.sqrt(200 / 199) * (noise - np.outer(planted, planted @ noise) / 200)
-    couplings = -factors @ factors.T / 200 * (1 - np.eye(200))
-    model, uniform = bs.Ising((couplings + couplings.T) / 2), bs.Ising(np.zeros((200, 200)))
-    found = bs.kl_divergence(model, uniform, kT=0.175, starts=planted, seed=1)
+    model, kT, planted = hard_models.wishart()
+    uniform = bs.Ising(np.zeros((200, 200)))
+    found = bs.kl_divergence(model, uniform, kT=kT, starts=planted, method="ais+exact", rounds=6, seed=1)
     assert abs(found.kl - 136.65) < 4.5 * found.kl_err + 0.01 < 0.5
