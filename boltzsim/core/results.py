@@ -54,6 +54,7 @@ LONG_NAMES = {
     "is_bound": "whether the likelihood is only a lower bound",
     "kl": "KL divergence, in nats",
     "likelihood_difference": "mean log-likelihood minus the first model's, in nats per row",
+    "fit_status": "status of the fit that made the model: converged, imprecise, failed or unknown",
     "n_parameters": "number of couplings and biases",
     "update": "updates made",
     "pseudo_likelihood": "log pseudo-likelihood, in nats per training row",
@@ -97,7 +98,9 @@ def build(
         values = np.asarray(values)
         if single and "kT" in dims:
             values, dims = values.squeeze(dims.index("kT")), tuple(dim for dim in dims if dim != "kT")
-        described = LONG_NAMES.get(name.removesuffix("_err"))
+        described = LONG_NAMES.get(name.removesuffix("_err").removesuffix("_seed_sd"))
+        if described and name.endswith("_seed_sd"):
+            described = f"standard deviation between training seeds of {described}"
         if described and name.endswith("_err"):
             described = f"standard error of {described}"
         attrs = {"long_name": described} if described else {}

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,26 +14,27 @@ from scipy.special import expit
 from boltzsim.checkpoints import Checkpoint
 from boltzsim.core import results
 from boltzsim.core.arguments import one_temperature, whole_number
-from boltzsim.core.errors import InputError
+from boltzsim.core.clock import Deadline
+from boltzsim.core.errors import InputError, WithheldWarning
 from boltzsim.core.limits import require_memory
 from boltzsim.core.progress import progress_bar
 from boltzsim.core.results import Fit
 from boltzsim.core.storage import PathLike
 from boltzsim.core.threads import Workers, serial_blas
 from boltzsim.learning.huge_terms import reduced
+from boltzsim.learning.layer_fit import fit_layer
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.parameters import Parameters
-from boltzsim.learning.report import Report, infinite_couplings, report_on
-from boltzsim.learning.selection import best_of, choose_l2, default_restarts
+from boltzsim.learning.provenance import of_history, remember
+from boltzsim.learning.report import Report, infinite_couplings
 from boltzsim.learning.settings import Settings, resolve
-from boltzsim.learning.training import CURVES, UPDATE, Trainer, TrainingRun, TrainingTask
+from boltzsim.learning.training import CURVES, UPDATE, Trainer, TrainingRun, TrainingTask, share_of
 from boltzsim.models import DBN, RBM, BoltzmannMachine
 from boltzsim.models.data import binary_rows, matching_rows
 from boltzsim.models.names import by_name, split_names, with_hidden_labels
-from boltzsim.models.parameters import Labels
 
 _LARGEST_WEIGHT = 1e5  # in units of kT; training is in float32
-_REPORTS, _LIFTS = 3, 4
+_LIFTS = 4
 _BYTES_PER_WEIGHT = 400  # L-BFGS's memory, or Adam's with the models of all trials
 
 
@@ -55,6 +57,7 @@ def fit(
     restarts: int | None = None,
     validation: Any = None,
     sample_weight: ArrayLike | None = None,
+    time_limit: float | None = None,
     checkpoint: PathLike | None = None,
     seed: int | None = None,
     threads: int | None = None,
@@ -74,16 +77,20 @@ def fit(
     units from their means. `restarts` trains from several starts and keeps the best.
 
     The objective is the mean log-likelihood minus l1 Σ|w| + l2 Σw² / 2, over the couplings w in units of kT. If neither
-    is given, l2 is chosen on held-out rows where the data are scarce, and is 0 or nearly so where they are plentiful
-    or are a list of patterns to learn: up to 8 rows, equal repeats, or a symmetric set such as bars and stripes.
-    With `validation` rows, the model that scores best on them is kept, and training stops once it overfits. Whole
-    `sample_weight`s count as repeats of their rows.
+    is given, one of them is chosen on held-out rows where the data are scarce. Both are 0 or nearly so where they are
+    plentiful, or are patterns to learn: up to 8 rows, rows that all repeat often, or a symmetric set such as bars and
+    stripes. With `validation` rows, the model that scores best on them is kept, and training stops once it overfits.
+    Whole `sample_weight`s count as repeats of their rows.
 
-    `history` holds the training curves along `update`, and the report: `method_used`, `l1`, `l2`, `best_update`,
-    `moment_gap` (the largest difference between a mean or mean product of the data and the model's), `converged`
-    and `reason`. With `checkpoint`, a file, a run that was killed goes on to the same result.
+    `time_limit`, in seconds, shortens a fit that would take longer, and lets one that has not converged go on. Without
+    it, nothing depends on the clock. With `checkpoint`, a file, a run that was killed goes on to the same result.
+
+    The model is verified without its training chains, and is never worse than independent units. `history` holds the
+    curves along `update`, and the report: `status` ("converged", "imprecise", or "failed" with a warning), `reason`,
+    `converged`, `method_used`, `l1`, `l2`, `best_update`, and `moment_gap`, the largest difference between a mean or
+    mean product of the data and the model's.
     """
-    kT = one_temperature(kT)
+    kT, deadline = one_temperature(kT), Deadline(np.inf if time_limit is None else time_limit)
     options = Settings(method, optimizer, updates, learning_rate, k, batch_size, chains, centered, l1, l2, restarts)
     options = options.checked()
     is_fresh = isinstance(model, type)
@@ -97,7 +104,7 @@ def fit(
     else:
         names = model.names(slice(model.n_visible))
         rows, labels = matching_rows(data, names), None if isinstance(names, range) else tuple(names)
-    shapes = _shapes(model, rows.shape[1], n_hidden)
+    shapes = shapes_of(model, rows.shape[1], n_hidden)
     if len(axes := split_names(data)[1]) == 2 and axes[0] is not None:
         sample_weight = by_name(sample_weight, axes[0], "sample_weight")
     train = Observations.of(rows, sample_weight)
@@ -118,25 +125,37 @@ def fit(
 
     layers: list[Any] = []
     outcomes: list[tuple[TrainingRun, Report]] = []
-    with Workers(threads) as workers, progress_bar(progress, "fit") as report, serial_blas:
-        trainer = Trainer(stored, workers, report)
+    first_data, first_labels = train, labels
+    with Workers(threads) as workers, progress_bar(progress, "fit") as shown, serial_blas:
+        trainer = Trainer(stored, workers, shown)
         for layer, (shape, start) in enumerate(zip(shapes, starts, strict=True)):
             if layer:
                 below, rng = outcomes[-1][0].parameters, trainer.rng(layer, _LIFTS)
                 train, held, labels = _lifted(train, below, rng), held and _lifted(held, below, rng), None
-            task = TrainingTask(shape, train, held, None if start is None else _start(start, kT, train))
-            outcomes.append(_train_layer(trainer, task, options, labels, layer))
+            task = TrainingTask(shape, train, held, None if start is None else _start(start, kT, train), is_fresh)
+            own_time = share_of(deadline, 1 / (len(shapes) - layer))
+            run, report = trainer.layer(
+                layer, shape, partial(fit_layer, trainer, task, options, labels, layer, own_time)
+            )
+            outcomes.append((run, Report(*report)))
             names = with_hidden_labels(labels, shape.n_hidden) if start is None else start.labels
-            excess = 0.0 if start is None else reduced(start, np.array(kT)).excess
-            layers.append(outcomes[-1][0].parameters.model(kT, names, excess))
-        trainer.finish()
-    if not (l1 or l2) and not shapes[0].n_hidden and (infinite := infinite_couplings(task, labels)):
-        remedy = f"l2={outcomes[0][1].l2:.2g} sets its size" if outcomes[0][1].l2 else "pass l2 to set its size"
-        warnings.warn(f"{infinite}; {remedy}", stacklevel=2)
-    return Fit(DBN(layers) if is_deep else layers[0], _history(outcomes, is_deep, stored.seed, asked))
+            layers.append(
+                run.parameters.model(kT, names, 0.0 if start is None else reduced(start, np.array(kT)).excess)
+            )
+    if not (l1 or l2 or shapes[0].n_hidden) and (infinite := infinite_couplings(shapes[0], first_data, first_labels)):
+        is_penalised = outcomes[0][1].l1 or outcomes[0][1].l2
+        warnings.warn(f"{infinite}; {'the penalty sets' if is_penalised else 'pass l2 to set'} its size", stacklevel=2)
+    result = Fit(
+        DBN(layers) if is_deep else layers[0],
+        _history(outcomes, is_deep, stored.seed, asked | {"time_limit": time_limit}),
+    )
+    remember(result.model, provenance := of_history(result.history))
+    if provenance.status == results.FAILED:
+        warnings.warn(f"the fit of {result.model!r} failed: {provenance.reason}", WithheldWarning, stacklevel=2)
+    return result
 
 
-def _shapes(model: Any, n_visible: int, n_hidden: Any) -> list[Parameters]:
+def shapes_of(model: Any, n_visible: int, n_hidden: Any) -> list[Parameters]:
     """Blank parameters for each layer."""
     if isinstance(model, DBN | RBM | BoltzmannMachine):
         sizes = [layer.n_hidden for layer in (model.rbms if isinstance(model, DBN) else [model])]
@@ -164,16 +183,6 @@ def _start(model: RBM | BoltzmannMachine, kT: float, data: Observations) -> Para
     if abs(model.weights).max() / _LARGEST_WEIGHT > kT:
         raise InputError(f"training would lose the digits beside a weight of over {_LARGEST_WEIGHT:.0e} kT; lower it")
     return Parameters.of(smaller.model, kT)
-
-
-def _train_layer(
-    trainer: Trainer, task: TrainingTask, options: Settings, labels: Labels, layer: int
-) -> tuple[TrainingRun, Report]:
-    settings = resolve(options, task.shape, task.data, is_fresh=task.start is None)
-    if options.l1 is None and options.l2 is None:
-        settings = replace(settings, l2=choose_l2(trainer, task, settings, layer))
-    run = best_of(trainer, task, settings, options.restarts or default_restarts(task, settings), layer)
-    return run, report_on(run, task, settings, labels, trainer.rng(layer, _REPORTS), trainer.workers)
 
 
 def _lifted(data: Observations, below: Parameters, rng: np.random.Generator) -> Observations:

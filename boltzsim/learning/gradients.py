@@ -5,17 +5,21 @@ The chains start from the batch in contrastive divergence (Hinton 2002). Otherwi
 """
 
 import numpy as np
+from scipy.special import logsumexp, softmax
 
 from boltzsim.core.seeds import generator
 from boltzsim.core.threads import Workers
 from boltzsim.kernels.learning.adam import Optimizer
+from boltzsim.kernels.learning.exchanges import exchanged
 from boltzsim.kernels.learning.rbm_sweeps import RbmChains
 from boltzsim.learning.lbfgs import LBFGS
 from boltzsim.learning.objectives import objective_for
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.parameters import Moments, Parameters
-from boltzsim.learning.settings import SAMPLED_METHODS, Settings
-from boltzsim.learning.sums import clamped
+from boltzsim.learning.phases import Phases, random_starts
+from boltzsim.learning.scouts import pooled
+from boltzsim.learning.settings import SAMPLED_METHODS, Settings, rungs_for
+from boltzsim.learning.sums import clamped, own_log_weights
 from boltzsim.samplers.replicas import Replicas
 from boltzsim.samplers.system import FullWeights
 
@@ -25,6 +29,9 @@ _ROWS_DRAWN_AT_ONCE = 2**14
 _MOST_SUMMED_HIDDEN = 8
 _CLAMPED_WARMUP = 4
 _UPDATES_PER_JUMP = 4
+_EXCHANGES = 16  # for each chain at each jump
+_SCOUTS, _JUMPS_PER_RESTART = 32, 4  # A third of the scouts restart at a time.
+_MOST_MOVED = 0.1  # A mode that gets more of the chains is pushed down too violently.
 
 
 class GradientAscent:
@@ -36,6 +43,7 @@ class GradientAscent:
         self._start, self._data, self._settings, self._workers = start, data, settings, workers
         self._means, self._seed = start.typical_means(data.means), int(rng.integers(2**63))
         self.optimizer = Optimizer(*start[:2], self._means, settings.optimizer, settings.centered, workers)
+        self.optimizer.set_penalties(settings.l1, settings.l2)
         self._replicas: dict[str, PersistentChains] = {}
         self._arrays = self.optimizer.arrays()  # With the replicas, all that one update leaves for the next.
         self._draw: tuple[int, np.ndarray] = -1, np.empty(0)
@@ -50,8 +58,7 @@ class GradientAscent:
     def update(self, done: int, progress: float) -> bool:
         """Make the update after `done` others, at `progress` from 0 to 1. There is always something left to gain."""
         self.set_gradient(done)
-        settings = self._settings
-        self.optimizer.step(settings.learning_rate * (1 - progress), done + 1, settings.l1, settings.l2)
+        self.optimizer.step(self._settings.learning_rate * (1 - progress), done + 1)
         return True
 
     def parameters(self) -> Parameters:
@@ -67,6 +74,18 @@ class GradientAscent:
         for role, part in self._replicas.items():
             part.restore({k.removeprefix(f"{role}/"): array for k, array in arrays.items() if k.startswith(role)})
 
+    def heed(self, phases: Phases, rng: np.random.Generator) -> None:
+        """Put chains into the modes that the data do not lead to, in proportion to their weight."""
+        share = min(phases.shares[phases.unseen].sum(), _MOST_MOVED)
+        if moved := rng.binomial(self._settings.chains, share):
+            states = rng.choice(phases.states[phases.unseen], moved, p=softmax(phases.log_weights[phases.unseen]))
+            self._move_chains(rng.choice(self._settings.chains, moved, replace=False), states)
+
+    def _move_chains(self, chains: np.ndarray, states: np.ndarray) -> None:
+        current = self._replicas["free"].states()
+        current[chains] = states
+        self._replicas["free"].start_from(current)
+
     def _batch(self, done: int) -> np.ndarray:
         """The indices of the rows for an update. They depend on nothing but the seed and its number."""
         size = self._settings.batch_size
@@ -76,8 +95,7 @@ class GradientAscent:
         return self._draw[1][done % per_draw]
 
     def _free_chains(self, starts: np.ndarray, rng: np.random.Generator) -> "PersistentChains":
-        # The distance between hot and cold grows as the root of the size.
-        rungs = int(np.clip(1.5 * np.sqrt(len(self._means)), 6, 32)) if self._settings.method == "tempering" else 1
+        rungs = rungs_for(self._start) if self._settings.method == "tempering" else 1
         self._replicas["free"] = PersistentChains(
             self._start.weights, self._means, len(starts), rungs, rng, self._workers
         )
@@ -102,14 +120,18 @@ class PersistentChains:
         self._replicas = Replicas(FullWeights(weights, 0 * means), betas, rng, workers, reference=reference, join=1.0)
         self.snapshot, self.restore = self._replicas.snapshot, self._replicas.restore
 
+    def states(self) -> np.ndarray:
+        """Boolean, at the cold end."""
+        return self._replicas.states()[0] > 0
+
     def start_from(self, states: np.ndarray) -> None:
         self._replicas.set_states(np.repeat(2 * states.astype(np.int8) - 1, self._replicas.n_rungs, axis=0))
 
     def run(self, weights: np.ndarray, biases: np.ndarray, sweeps: int, inputs: np.ndarray | None = None) -> np.ndarray:
-        """Sweep under these parameters, and return the 0/1 states at the cold end."""
+        """Sweep under these parameters, and return the `states`."""
         self._replicas.set_parameters(FullWeights(weights, biases), inputs)
         self._replicas.sweep(sweeps)
-        return self._replicas.states()[0] > 0
+        return self.states()
 
 
 def packed_rows(rows: np.ndarray) -> np.ndarray:
@@ -145,6 +167,11 @@ class RbmAscent(GradientAscent):
             table.batch[...] = self._packed_batch(done)
         table.set_gradient(k)
 
+    def _move_chains(self, chains: np.ndarray, states: np.ndarray) -> None:
+        self._table.chains[chains] = packed_rows(states[:, : self._start.n_visible])
+        if self._replicas:
+            super()._move_chains(chains, states)
+
     def chains(self) -> np.ndarray:
         """Their visible states."""
         return np.unpackbits(self._table.chains, axis=1, count=self._start.n_visible, bitorder="little")
@@ -156,14 +183,16 @@ class BoltzmannAscent(GradientAscent):
     def _prepare(self, rng: np.random.Generator) -> None:
         data, settings, split, n_hidden = self._data, self._settings, self._start.n_visible, self._start.n_hidden
         self._hidden = self._arrays["hidden"] = rng.integers(2, size=(len(data.rows), n_hidden), dtype=np.int8)
-        starts = data.draw(settings.chains, rng)
+        self._n_scouts = _SCOUTS * (settings.method == "jumps")
+        self._entropy = self._arrays["entropy"] = np.full(1, np.inf)
+        starts = data.draw(settings.chains + self._n_scouts, rng)
         self._free = self._free_chains(np.hstack([data.rows[starts], self._hidden[starts]]), rng)
         # Contrastive divergence starts from clamped states, which a sum does not give.
         if n_hidden > (0 if settings.method == "cd" else _MOST_SUMMED_HIDDEN):
             among = self._start.weights[split:, split:], self._means[split:]
             self._replicas["clamped"] = PersistentChains(*among, settings.batch_size, 1, rng, self._workers)
 
-    def _data_moments(self, parameters: Parameters, done: int) -> Moments:
+    def data_moments(self, parameters: Parameters, done: int) -> Moments:
         settings, split, chains = self._settings, parameters.n_visible, self._replicas.get("clamped")
         if not (parameters.n_hidden or settings.method == "cd"):
             return self._data.moments
@@ -181,11 +210,30 @@ class BoltzmannAscent(GradientAscent):
         return _moments_of(rows)
 
     def set_gradient(self, done: int) -> None:
-        of_data = self._data_moments(parameters := self.parameters(), done)
+        of_data = self.data_moments(parameters := self.parameters(), done)
         states = self._free.run(parameters.weights, parameters.biases, self._settings.k)
-        if self._settings.method == "jumps" and done % _UPDATES_PER_JUMP == 0:
-            self._free.start_from(states := mirrored(parameters, states, generator(self._seed, 1, done)))
-        self.optimizer.set_gradient(*of_data.plus(_moments_of(states), -1), of_data.means)
+        if not self._n_scouts:
+            self.optimizer.set_gradient(*of_data.plus(_moments_of(states), -1), of_data.means)
+            return
+        rng, n_chains = generator(self._seed, 1, done), self._settings.chains
+        if done % _UPDATES_PER_JUMP == 0:
+            states[:n_chains] = mirrored(parameters, states[:n_chains], rng)
+            states = exchanged(states, parameters.weights, parameters.biases, _EXCHANGES, rng)
+            turn, since = divmod(done // _UPDATES_PER_JUMP, _JUMPS_PER_RESTART)
+            if since == 0:
+                restarted = states[n_chains:][turn % 3 :: 3]
+                restarted[...] = random_starts(states[: len(restarted)], rng)
+            self._free.start_from(states)
+        on, shares = pooled(parameters, states[:n_chains], states[n_chains:], self._entropy[0], rng)
+        self.optimizer.set_gradient(*of_data.plus(Moments.of_products(on.T * shares @ on), -1), of_data.means)
+
+    def heed(self, phases: Phases, rng: np.random.Generator) -> None:
+        super().heed(phases, rng)
+        if not phases.unseen.all():
+            seen = phases.log_weights[~phases.unseen]
+            self._entropy[0] = logsumexp(seen) - softmax(seen) @ own_log_weights(
+                phases.states[~phases.unseen], *self.parameters()[:2]
+            )
 
 
 def mirrored(parameters: Parameters, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:

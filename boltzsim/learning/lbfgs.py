@@ -37,10 +37,11 @@ class LBFGS:
         self._coupled = everywhere if start.restricted else np.triu(everywhere, 1)
         variances = np.maximum(means * (1 - means), _LEAST_VARIANCE)
         self._scales = 1 / self._packed(np.outer(variances[start.left], variances[start.right]), variances)
-        couplings = self._packed(np.ones(start.weights.shape), np.zeros(start.n_units))
-        self._l1, self._l2 = settings.l1 * couplings, settings.l2 * couplings
-        self._sparse = settings.l1 > 0
-        self._moves, self._turns = np.zeros((2, 0, len(couplings)))
+        self._l1, self._l2 = (
+            self._packed(each * everywhere, np.zeros(start.n_units)) for each in (settings.l1, settings.l2)
+        )
+        self._sparse = self._l1.any()
+        self._moves, self._turns = np.zeros((2, 0, len(self._l1)))
         self._point = self._at(self._packed(start.weights, start.biases + start.inputs(self._centres)))
 
     def _packed(self, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:

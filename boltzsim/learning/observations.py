@@ -12,8 +12,10 @@ from boltzsim.core.errors import InputError
 from boltzsim.learning.parameters import Moments
 from boltzsim.learning.sums import TERMS_AT_ONCE
 
+OFTEN = 5  # A row that is seen fewer times may owe them to copying, and not to its probability.
 _TOO_FEW_TO_HOLD_OUT = 8
 _MOST_SYMMETRIC_PATTERNS = 256
+_EXPECTED_BY_CHANCE = 10  # Where this many are expected, none occurs once in 20,000 pairs.
 _FEWEST_REDRAWN, _MOST_REDRAWN = 2**10, 2**17
 
 
@@ -26,7 +28,7 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _is_list_of_patterns(rows: np.ndarray, counts: np.ndarray) -> bool:
     """Whether distinct rows with these counts are too few, or too regular, to be treated as a random sample."""
-    if counts.sum() <= _TOO_FEW_TO_HOLD_OUT or counts.min() == counts.max() > 1:
+    if counts.sum() <= _TOO_FEW_TO_HOLD_OUT or counts.min() == counts.max() >= OFTEN:
         return True
     if len(rows) > _MOST_SYMMETRIC_PATTERNS or rows.shape[1] < 3:
         return False
@@ -59,6 +61,9 @@ class Observations:
         distinct, inverse = distinct_rows(rows)
         counts = np.bincount(inverse, given if are_counts else given > 0).astype(np.int64)
         weights = np.bincount(inverse, given if are_counts else given / given.max())
+        # A sample that is merely listed several times over holds no more than it does once.
+        if counts[counts > 0].min() < OFTEN:
+            counts //= np.gcd.reduce(counts)
         lists_all_states = not are_counts and len(rows) == len(distinct) == 2 ** rows.shape[1]
         is_list = lists_all_states or _is_list_of_patterns(distinct[counts > 0], counts[counts > 0])
         return cls._kept(distinct, counts, weights, not is_list)
@@ -75,7 +80,7 @@ class Observations:
 
     @cached_property
     def means(self) -> np.ndarray:
-        return sum((weights @ rows for rows, weights in self.blocks()), np.zeros(self.rows.shape[1]))
+        return np.einsum("i,ij->j", self.weights, self.rows)
 
     @cached_property
     def moments(self) -> Moments:
@@ -95,6 +100,18 @@ class Observations:
         first_off, second_off, i, j = np.nonzero(pairs & (shares < 1e-13))
         return np.column_stack([i, j, 1 - first_off, 1 - second_off])
 
+    @cached_property
+    def exclusions(self) -> np.ndarray:
+        """Which pairs of columns are never on together, and not by chance, as in a one-hot group.
+
+        A rare column counts if it shares such a partner with the other.
+        """
+        never = (
+            (self.moments.pairs == 0) & (np.outer(self.means, self.means) > 0) & ~np.eye(len(self.means), dtype=bool)
+        )
+        sure = (never & (self.size * np.outer(self.means, self.means) > _EXPECTED_BY_CHANCE)).astype(np.float32)
+        return never & (sure + sure @ sure > 0)
+
     def blocks(self, terms: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Float rows with their weights, in blocks that stay in cache when each row takes `terms` more numbers."""
         step = max(1, TERMS_AT_ONCE // (min(self.rows.shape[1], 256) + terms))
@@ -108,10 +125,11 @@ class Observations:
         return rng.permutation(np.minimum(drawn, len(ends) - 1))
 
     def split(self, share: float, rng: np.random.Generator) -> tuple["Observations", "Observations"]:
-        """The rest of the observations, and a random `share` of them."""
+        """The rest of the observations, and a random `share` of them. The copies of a rare row stay together."""
         held = np.zeros_like(self.counts)
         while not 0 < held.sum() < self.counts.sum():
-            held = rng.binomial(self.counts, share)
+            whole = self.counts * (rng.random(len(held)) < share)
+            held = np.where(self.counts < OFTEN, whole, rng.binomial(self.counts, share))
         rest = self.counts - held
         each = self.weights / self.counts
         return self._kept(self.rows, rest, rest * each), self._kept(self.rows, held, held * each)

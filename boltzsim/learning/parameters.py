@@ -98,8 +98,8 @@ class Parameters(NamedTuple):
         inputs = self.biases + self.inputs(np.append(visible_means, np.full(self.n_hidden, 0.5)))
         return np.append(visible_means, expit(inputs[self.n_visible :]))
 
-    def penalty(self, l1: float, l2: float) -> float:
-        return self.share * float(l1 * np.abs(self.weights).sum() + l2 / 2 * np.square(self.weights).sum())
+    def penalty(self, l1: np.ndarray | float, l2: np.ndarray | float) -> float:
+        return self.share * float(np.sum(l1 * np.abs(self.weights) + l2 / 2 * np.square(self.weights)))
 
 
 def count_parameters(n_visible: int, n_hidden: int, restricted: bool) -> int:

@@ -1,22 +1,21 @@
-"""The convergence report: how far the trained model's moments are from the data's, and what that means."""
+"""The verdict on a fit, from its measured likelihood and moments, and the words that go with it."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from boltzsim.core.threads import Workers
-from boltzsim.learning import objectives
-from boltzsim.learning.gradients import learner_for
+from boltzsim.core.results import CONVERGED, FAILED, IMPRECISE
+from boltzsim.learning.objectives import pseudo_likelihood
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.parameters import Moments, Parameters
-from boltzsim.learning.settings import SAMPLED_METHODS, Settings, chain_method
-from boltzsim.learning.sums import exact_seconds
-from boltzsim.learning.training import TRAIN, UPDATE, TrainingRun, TrainingTask
+from boltzsim.learning.settings import SAMPLED_METHODS, Settings
+from boltzsim.learning.verification import Measured
 from boltzsim.models.parameters import Labels
 
-_EXACT_SECONDS = 1.0
+# Limits on the largest derivative of the penalised likelihood, which without a penalty is the moment gap.
 _EXACT_TOLERANCE, _SAMPLED_TOLERANCE = 1e-3, 1e-2
+_WRONG = 0.15  # A model whose mean or mean product is this far off describes other data.
+_ERRORS, _MOST_EXCUSED = 4, 0.02  # Noise excuses this many errors, but not a gap of any size.
 _WORDS = {
     (1, 1): "on together",
     (0, 0): "off together",
@@ -31,45 +30,62 @@ class Report(NamedTuple):
     l2: float
     best_update: int
     moment_gap: float
+    moment_gap_err: float
     converged: bool
+    status: str
     reason: str
 
 
-def measure_gaps(
-    parameters: Parameters, data: Observations, settings: Settings, rng: np.random.Generator, workers: Workers
-) -> tuple[Moments, float]:
-    """The data's moments minus the model's, and about the largest error in one of them."""
-    if exact_seconds(parameters, len(data.rows)) <= _EXACT_SECONDS:
-        return objectives.likelihood(data, workers)(parameters)[1], 0.0
-    settings = replace(settings, method="tempering" if settings.method == "tempering" else chain_method(parameters))
-    learner: Any = learner_for(parameters, data, replace(settings, optimizer="adam"), rng, workers)
-    length = int(np.clip(min(settings.updates / 20, 1e8 / parameters.weights.size), 100, 1000))
-    thirds = [Moments(np.zeros_like(parameters.weights), np.zeros_like(parameters.biases))] * 3
-    for done in range(3 * length):
-        learner.set_gradient(done)
-        thirds[done // length] = thirds[done // length].plus(Moments(*learner.optimizer.gradient()), 1 / (2 * length))
-    _, first, second = thirds
-    return first.plus(second), first.plus(second, -1).worst()
-
-
-def _residual(gaps: Moments, parameters: Parameters, settings: Settings, constant: np.ndarray) -> float:
-    """The largest derivative of the penalised objective, leaving out the units of constant columns."""
-    pairs, means = gaps.pairs - settings.l2 * parameters.weights, gaps.means.copy()
-    pairs -= np.where(
-        parameters.weights, settings.l1 * np.sign(parameters.weights), np.clip(pairs, -settings.l1, settings.l1)
-    )
+def _slopes(gaps: Moments, parameters: Parameters, settings: Settings, constant: np.ndarray) -> Moments:
+    """The sizes of the penalised objective's derivatives, leaving out the units of constant columns."""
+    weights, l1 = parameters.weights, settings.l1
+    pairs, means = gaps.pairs - settings.l2 * weights, abs(gaps.means)
+    pairs = abs(pairs - np.where(weights, l1 * np.sign(weights), np.clip(pairs, -l1, l1)))
     pairs[constant] = means[constant] = 0
     if not parameters.restricted:
         pairs[:, constant] = 0
-    return Moments(pairs, means).worst()
+    return Moments(pairs, means)
 
 
-def infinite_couplings(task: TrainingTask, labels: Labels) -> str:
+def advice(settings: Settings) -> str:
+    if settings.method == "pseudolikelihood":
+        return 'the pseudo-likelihood does not weigh modes, so try method="auto"'
+    if settings.method in ("cd", "pcd", "tempering"):
+        return 'try method="auto", or more updates'
+    return "try more updates, or leave them out and give a time_limit"
+
+
+def verdict(measured: Measured, data: Observations, settings: Settings) -> tuple[str, str]:
+    """The status, and its reason."""
+    slopes = _slopes(measured.gaps, measured.parameters, settings, data.constant_columns)
+    noise = Moments(*(_ERRORS * errors for errors in measured.gap_errors))
+
+    def beyond(allowed: Moments) -> float:
+        return max(part.max(initial=0) for part in slopes.plus(allowed, -1))
+
+    if beyond(noise) > _WRONG:
+        return FAILED, f"a moment of the model is {measured.gaps.worst():.2g} away from the data's; {advice(settings)}"
+    if measured.unchecked:
+        return IMPRECISE, f"{measured.unchecked}, so moment_gap is rough; a time_limit that allows it has it checked"
+    excess, tolerance = beyond(Moments(*(np.minimum(part, _MOST_EXCUSED) for part in noise))), _EXACT_TOLERANCE
+    if settings.method == "pseudolikelihood":
+        own = pseudo_likelihood(data)(measured.parameters)[1]
+        excess = (slopes := _slopes(own, measured.parameters, settings, data.constant_columns)).worst()
+    elif settings.method in SAMPLED_METHODS:
+        # Two standard errors of the data's own least certain moment.
+        tolerance = max(_SAMPLED_TOLERANCE, data.size**-0.5)
+    if excess > tolerance:
+        more = "try more updates" if settings.method == "pseudolikelihood" else advice(settings)
+        return IMPRECISE, f"the gradient is still {slopes.worst():.3g}, over {tolerance:.3g}; {more}"
+    return CONVERGED, ""
+
+
+def infinite_couplings(shape: Parameters, data: Observations, labels: Labels) -> str:
     """Words for the pairs whose maximum-likelihood coupling does not exist, if there are any."""
-    if task.shape.restricted or not len(missing := task.data.missing_patterns):
+    if shape.restricted or not len(missing := data.missing_patterns):
         return ""
     i, j, a, b = missing[0].tolist()
-    names = labels or range(task.shape.n_visible)
+    names = labels or range(shape.n_visible)
     others = len(np.unique(missing[:, :2], axis=0)) - 1
     never = f"units {names[i]!r} and {names[j]!r} are never {_WORDS[a, b]}"
     more = f" (nor for {others:,} more {'pair' if others == 1 else 'pairs'})" if others else ""
@@ -77,39 +93,23 @@ def infinite_couplings(task: TrainingTask, labels: Labels) -> str:
 
 
 def report_on(
-    run: TrainingRun, task: TrainingTask, settings: Settings, labels: Labels, rng: np.random.Generator, workers: Workers
+    measured: Measured, status: str, reason: str, update: int, data: Observations, settings: Settings, labels: Labels
 ) -> Report:
-    data, parameters, update = task.data, run.parameters, int(run.kept[UPDATE])
-    gaps, noise = measure_gaps(parameters, data, settings, rng, workers)
-    # Chains that are still drifting must not excuse a gap of any size.
-    allowance = min(noise, 2 * _SAMPLED_TOLERANCE)
-    slopes, tolerance = gaps, _EXACT_TOLERANCE + allowance
-    if settings.method == "pseudolikelihood":
-        slopes, tolerance = objectives.pseudo_likelihood(data)(parameters)[1], _EXACT_TOLERANCE
-    elif settings.method in SAMPLED_METHODS:
-        # Two standard errors of the data's own least certain moment.
-        tolerance = max(_SAMPLED_TOLERANCE, data.size**-0.5) + allowance
-    residual = _residual(slopes, parameters, settings, data.constant_columns)
-    converged, notes = residual <= tolerance, []
-    if update < run.records[-1, UPDATE]:
-        notes.append(f"stopped early: the validation rows scored best at update {update:,}")
-    elif not converged:
-        worse = run.kept[TRAIN] < run.records[0, TRAIN]
+    """Adds the notes on the data to a verdict."""
+    notes, l1, l2 = [reason] * bool(reason), float(np.max(settings.l1)), float(np.ravel(settings.l2)[0])
+    if infinite := infinite_couplings(measured.parameters, data, labels):
+        status = IMPRECISE if status == CONVERGED and not (l1 or l2) else status
         notes.append(
-            f"the gradient is still {residual:.3g}, over {tolerance:.3g}"
-            + (f", though the chains measure it only to ±{noise:.2g}; " if noise > allowance else "; ")
-            + ("the likelihood fell, so try a smaller learning_rate" if worse else "try more updates")
-            + (', a larger k or method="tempering"' if settings.method in ("cd", "pcd", "jumps") else "")
+            f"{infinite}: " + ("the penalty sets its size" if l1 or l2 else "its size is arbitrary without l2")
         )
-    if infinite := infinite_couplings(task, labels):
-        penalised = settings.l1 > 0 or settings.l2 > 0
-        converged = converged and penalised
+    if np.ndim(settings.l2):
         notes.append(
-            f"{infinite}: " + ("the penalty sets its size" if penalised else "its size is arbitrary without l2")
+            f"{data.exclusions.sum() // 2:,} pairs of columns that exclude each other have only a weak penalty"
         )
-    if not data.is_sample and len(data.rows) < 2**parameters.n_visible:
+    if not data.is_sample and len(data.rows) < 2**measured.parameters.n_visible:
         notes.append("the rows were taken for patterns to learn by heart, not for a sample")
     if len(constant := data.constant_columns):
         named = ", ".join(repr(labels[column] if labels else int(column)) for column in constant[:5])
         notes.append(f"constant columns, which say nothing of their couplings: {named}{', ...' * (len(constant) > 5)}")
-    return Report(settings.method, settings.l1, settings.l2, update, gaps.worst(), converged, "; ".join(notes))
+    gap, error = measured.gaps.worst(), measured.gap_errors.worst()
+    return Report(settings.method, l1, l2, update, gap, error, status == CONVERGED, status, "; ".join(notes))

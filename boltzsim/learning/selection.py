@@ -1,78 +1,104 @@
 """Choices that take several runs: the penalty, on held-out rows, and the best of several starts."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
-from boltzsim.learning.settings import Settings, default_updates, is_plentiful
-from boltzsim.learning.training import TRAIN, VALIDATION, Trainer, TrainingRun, TrainingTask
+from boltzsim.core.clock import Deadline
+from boltzsim.learning.observations import OFTEN
+from boltzsim.learning.parameters import Parameters
+from boltzsim.learning.settings import Defaults, Settings, sparing_exclusions
+from boltzsim.learning.training import TRAIN, VALIDATION, Trainer, TrainingRun, TrainingTask, share_of
 
-# Penalties are Gaussian priors on each weight: l2 is the prior's precision over the number of observations.
-_WEAK_PRECISION = 0.01
 _BARELY_FINITE = 1e-6  # An l2 that keeps the weights finite where the data are to be learnt by heart.
-_FIRST_PRECISION, _RATIO, _RUNGS = 2.0, 4.0, range(-4, 8)
-
-_OFTEN = 5
-_HELD_OUT = 0.2
+_HELD_OUT, _MOST_FOLDS, _ROWS_IN_ALL_FOLDS = 0.2, 4, 600
+_STRENGTHS = range(-4, 8)
+_MOST_TRIALS, _TRIALS_IN_THE_START = 8, 4  # The shared start is as long as this many trials.
+_SHORTEST_TRIAL = {"lbfgs": 6, "adam": 50, "momentum": 50}
 _AS_GOOD_AS_PERFECT = 0.003
 
 _SPLITS, _TRIALS, _STARTS = range(3)
 
 
-def choose_l2(trainer: Trainer, task: TrainingTask, settings: Settings, layer: int) -> float:
+def _penalised(settings: Settings, task: TrainingTask, kind: str, strength: float) -> Settings:
+    """A Laplace ("l1") or normal ("l2") prior on each weight, with the precision 2 × 4^strength."""
+    precision, size = 2 * 4.0**strength, task.data.size
+    l1, l2 = (np.sqrt(2 * precision) / size, 0.0) if kind == "l1" else (0.0, precision / size)
+    l1, l2 = sparing_exclusions(l1, l2, task.shape, task.data)
+    return replace(settings, l1=l1, l2=l2)
+
+
+def with_penalty(
+    trainer: Trainer, task: TrainingTask, settings: Settings, layer: int, deadline: Deadline
+) -> tuple[Settings, Parameters | None]:
+    """The settings with a penalty, and the parameters to go on from: those of the best trial, if there were any."""
     shape, data = task.shape, task.data
     may_run_away = shape.n_hidden or len(data.missing_patterns)
-    # Where no row is rare, hardly any is still unseen (Good and Turing), and there is nothing to generalise to.
-    if not data.is_sample or data.counts.min() >= _OFTEN:
-        return _BARELY_FINITE if len(data.rows) < 2**shape.n_visible and may_run_away else 0.0
-    if is_plentiful(shape, data):
-        return _WEAK_PRECISION / data.size if may_run_away else 0.0
+    # Where no row is rare, hardly any is still unseen (Good 1953), and there is nothing to generalise to.
+    if not data.is_sample or data.counts.min() >= OFTEN:
+        return replace(settings, l2=_BARELY_FINITE * bool(len(data.rows) < 2**shape.n_visible and may_run_away)), task.start
+    if shape.n_parameters / (2 * data.size) <= Defaults.harmless_overfit:
+        return replace(settings, l2=Defaults.weak_precision / data.size * bool(may_run_away)), task.start
+    updates = settings.updates
+    if settings.optimizer == "lbfgs" and not shape.n_hidden:
+        updates = min(updates, Defaults.exact_gradients[0])
+    length = int(Defaults.trial_share * updates / (_MOST_TRIALS + _TRIALS_IN_THE_START))
+    # A fit that is too short for trials is also too short to overfit much.
+    if length < _SHORTEST_TRIAL[settings.optimizer]:
+        return _penalised(settings, task, "l2", 0), task.start
+    kind, strength, start = _best_prior(trainer, task, replace(settings, updates=length), layer, deadline)
+    return _penalised(settings, task, kind, strength), start
 
-    tasks = [task]
+
+def _best_prior(
+    trainer: Trainer, task: TrainingTask, settings: Settings, layer: int, deadline: Deadline
+) -> tuple[str, float, Parameters]:
+    """Climbs the held-out score along L2 and then along L1. Each trial goes on from one shared start."""
+    folds = [task]
     if task.validation is None:
-        rng, n_splits = trainer.rng(layer, _SPLITS), int(np.clip(600 / data.size, 1, 4))
-        tasks = [TrainingTask(shape, *data.split(_HELD_OUT, rng), task.start) for _ in range(n_splits)]
-    updates = min(settings.updates, default_updates(shape, data, settings.method, settings.optimizer) // 2)
+        rng, n_folds = trainer.rng(layer, _SPLITS), int(np.clip(_ROWS_IN_ALL_FOLDS / task.data.size, 1, _MOST_FOLDS))
+        splits = [task.data.split(_HELD_OUT, rng) for _ in range(n_folds)]
+        folds = [task._replace(data=rest, validation=held) for rest, held in splits]
+    seconds = deadline.limit / len(folds) / (_MOST_TRIALS + _TRIALS_IN_THE_START)
 
-    @cache
-    def score(rung: int) -> float:
-        total = 0.0
-        for index, trial in enumerate(tasks):
-            tried = replace(settings, updates=updates, l2=_FIRST_PRECISION * _RATIO**rung / trial.data.size)
-            run = trainer.run(
-                trial, tried, trainer.rng(layer, _TRIALS, index), f"trying l2={tried.l2:.2g}", curve=False
-            )
-            total += run.kept[VALIDATION]
-        return total
+    def trial(index: int, kind: str, strength: float, length: int = 1) -> TrainingRun:
+        tried = replace(_penalised(settings, folds[index], kind, strength), updates=length * settings.updates)
+        rng = trainer.rng(layer, _TRIALS, index, length)
+        return trainer.run(folds[index], tried, rng, f"trying {kind}", Deadline(length * seconds), is_trial=True)
 
-    rung, step = (1, 1) if score(1) > score(0) else (0, -1)
-    while rung + step in _RUNGS and score(rung + step) > score(rung):
-        rung += step
-    peak = float(rung)
-    if rung + step in _RUNGS and (bend := 2 * score(rung) - score(rung - 1) - score(rung + 1)) > 0:
-        peak += (score(rung + 1) - score(rung - 1)) / (2 * bend)
-    return _FIRST_PRECISION * _RATIO**peak / data.size
+    folds = [
+        fold._replace(start=trial(index, "l2", 0, _TRIALS_IN_THE_START).parameters) for index, fold in enumerate(folds)
+    ]
+    scores: dict[tuple[str, int], float] = {}
+    models: dict[tuple[str, int], Parameters] = {}
+
+    def score(kind: str, strength: int, most_trials: int) -> float:
+        if (kind, strength) not in scores and len(scores) < most_trials and strength in _STRENGTHS:
+            runs = [trial(index, kind, strength) for index in range(len(folds))]
+            scores[kind, strength], models[kind, strength] = sum(run.kept[VALIDATION] for run in runs), runs[0].parameters
+        return scores.get((kind, strength), -np.inf)
+
+    strength = 0
+    for kind, most in (("l2", _MOST_TRIALS - 3), ("l1", _MOST_TRIALS)):
+        step = 1 if score(kind, strength, most) < score(kind, strength + 1, most) else -1
+        while score(kind, strength + step, most) > score(kind, strength, most):
+            strength += step
+    kind, strength = max(scores, key=scores.__getitem__)
+    weaker, best, stronger = (score(kind, strength + step, 0) for step in (-1, 0, 1))
+    # The top of the parabola through the three.
+    top = (stronger - weaker) / (2 * bend) if 0 < (bend := 2 * best - weaker - stronger) < np.inf else 0
+    return kind, strength + top, models[kind, strength]
 
 
-def default_restarts(task: TrainingTask, settings: Settings) -> int:
-    """L-BFGS stops in the first local optimum, of which a few sharp patterns make many. Sampling noise moves on."""
-    if task.start or not task.shape.n_hidden or settings.optimizer != "lbfgs":
-        return 1
-    return int(np.clip(2000 / len(task.data.rows), 1, 24))
-
-
-def best_of(trainer: Trainer, task: TrainingTask, settings: Settings, restarts: int, layer: int) -> TrainingRun:
-    """The run with the best validation score, or else with the best penalised likelihood."""
-    perfect = float(task.data.weights @ np.log(task.data.weights))
-    best: tuple[float, TrainingRun] | None = None
+def best_of(trainer: Trainer, task: TrainingTask, settings: Settings, layer: int, deadline: Deadline) -> TrainingRun:
+    """The start with the best validation score, or else with the best penalised likelihood."""
+    perfect, restarts = float(task.data.weights @ np.log(task.data.weights)), settings.restarts
+    runs: list[TrainingRun] = []
     for start in range(restarts):
-        note = f"start {start + 1} of {restarts}" if restarts > 1 else ""
-        run = trainer.run(task, settings, trainer.rng(layer, _STARTS, start), note, ranked=restarts > 1)
-        penalised = run.kept[TRAIN] - run.parameters.penalty(settings.l1, settings.l2)
-        score = penalised if task.validation is None else run.kept[VALIDATION]
-        best = (score, run) if best is None or score > best[0] else best
-        if run.kept[TRAIN] > perfect - _AS_GOOD_AS_PERFECT:
+        note, rng = f"start {start + 1} of {restarts}" * (restarts > 1), trainer.rng(layer, _STARTS, start)
+        runs.append(trainer.run(task._replace(start=None) if start and task.is_fresh else task, settings, rng, note, share_of(deadline, 1)))
+        if runs[-1].kept[TRAIN] > perfect - _AS_GOOD_AS_PERFECT or deadline.remaining <= 0:
             break
-    assert best is not None
-    return best[1]
+    if task.validation is not None:
+        return max(runs, key=lambda run: run.kept[VALIDATION])
+    return max(runs, key=lambda run: run.kept[TRAIN] - run.parameters.penalty(settings.l1, settings.l2))

@@ -1,4 +1,4 @@
-"""The options of `fit`: as they are asked for, and with every choice made from the problem's size."""
+"""The options of `fit`, and the rules by which it chooses those that are left open."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -16,13 +16,26 @@ SAMPLED_METHODS = ("cd", "pcd", "jumps", "tempering")
 METHODS = ("auto", *SAMPLED_METHODS, "exact", "pseudolikelihood")
 OPTIMIZERS = ("auto", "adam", "momentum", "lbfgs")
 
-# Seconds for one exact gradient: up to which "auto" takes it for an RBM and for a Boltzmann machine, whose chains
-# cost more, and past which it is refused.
-_EXACT_RBM, _EXACT_GENERAL, _EXACT_CONVEX, _EXACT_REFUSED = 5e-4, 5e-3, 2e-2, 2.0
-_MOST_HIDDEN_FOR_JUMPS = 128  # With more, hardly any is accepted.
-_MOST_TEMPERED = 128
-_SAMPLED_SECONDS = 30.0
-_PLENTY_VISIBLE, _PLENTY_HIDDEN = 2, 10  # observations for each parameter
+
+class Defaults:
+    """Seconds here are estimated from sizes, never read from a clock, so that a seed repeats its fit."""
+
+    # A sampled fit makes 20 updates for each row, or 100 for each parameter if that is fewer,
+    updates_per_row, updates_per_parameter = 20, 100
+    fewest_updates, most_updates = 4000, 30_000  # within these bounds,
+    training_seconds = 15.0  # and as far as this allows, but never under half the fewest.
+    # Gradients are exact if this many cost less than that fit, without and with hidden units,
+    exact_gradients = 300, 2000
+    longest_sum = 2.0  # and nothing is summed that takes more seconds than this.
+    batch_size = 128  # As many chains balance the batch's noise; with no batch, 4 times as many pay off.
+    learning_rate = 0.02  # For Adam, in kT. It falls with size, since one step moves all of a unit's weights at once.
+    most_hidden_for_jumps = 128  # An RBM with more accepts hardly any jump.
+    # Maximum likelihood overfits by parameters / (2 rows) nats a row (Akaike 1974). Under this, no penalty is sought.
+    harmless_overfit = 0.03
+    weak_precision = 0.01  # Of a normal prior on a weight that only keeps it finite: l2 = this / rows.
+    # Side work, as shares of the training's time: the trials of penalties, and the searches for modes on the way.
+    trial_share, search_share = 0.4, 0.1
+    checking_share = 2.0  # At most, to weigh the phases and check the fit; less in proportion for a shorter fit.
 
 
 @dataclass(frozen=True)
@@ -60,79 +73,96 @@ class Settings:
         return replace(self, **clean)
 
 
+def sweep_seconds(shape: Parameters) -> float:
+    """Of one chain on one core."""
+    return 1e-7 + 1e-9 * shape.n_units + 1.5e-11 * shape.weights.size
+
+
+def training_seconds(shape: Parameters, data: Observations, settings: Settings) -> float:
+    """About how long one run takes."""
+    if settings.method not in SAMPLED_METHODS:
+        gradients = min(settings.updates, Defaults.exact_gradients[shape.n_hidden > 0])
+        is_exact = settings.method == "exact"
+        return gradients * (
+            exact_seconds(shape, len(data.rows)) if is_exact else 2e-10 * data.rows.size * shape.n_units
+        )
+    sweeps = settings.k * (rungs_for(shape) if settings.method == "tempering" else 1)
+    if shape.restricted:
+        return (
+            settings.updates * (settings.batch_size + settings.chains * sweeps) * (2e-7 + 1.2e-11 * shape.weights.size)
+        )
+    chain = (3 + sweeps) * sweep_seconds(shape) + 3e-11 * shape.weights.size
+    return settings.updates * (2e-4 * (1 + (shape.n_hidden > 0)) + settings.chains * chain)
+
+
+def rungs_for(shape: Parameters) -> int:
+    """The distance between hot and cold grows as the root of the size."""
+    return int(np.clip(1.5 * np.sqrt(shape.n_units), 6, 32))
+
+
 def chain_method(shape: Parameters) -> str:
-    """The persistent chains that serve this shape best."""
-    return "pcd" if shape.restricted and shape.n_hidden > _MOST_HIDDEN_FOR_JUMPS else "jumps"
+    return "pcd" if shape.restricted and shape.n_hidden > Defaults.most_hidden_for_jumps else "jumps"
 
 
-def is_plentiful(shape: Parameters, data: Observations) -> bool:
-    """Whether maximum likelihood overfits too little to be worth the search for a penalty."""
-    return data.size >= (_PLENTY_HIDDEN if shape.n_hidden else _PLENTY_VISIBLE) * shape.n_parameters
+def start_spread(shape: Parameters, settings: Settings) -> float:
+    """Of the first weights. Sampling noise breaks the symmetry between hidden units, given time; else the start must."""
+    if settings.method not in SAMPLED_METHODS:
+        return 2 / np.sqrt(shape.n_visible)
+    return max(0.01, min(1, 500 / settings.updates) * 2 / np.sqrt(max(shape.weights.shape)))
 
 
-def _method(options: Settings, shape: Parameters, data: Observations) -> str:
+def _with_method(options: Settings, method: str, shape: Parameters, data: Observations, is_fresh: bool) -> Settings:
+    is_sampled, optimizer = method in SAMPLED_METHODS, options.optimizer
+    if optimizer == "auto":
+        optimizer = "adam" if is_sampled or options.learning_rate else "lbfgs"
+    batch_size = options.batch_size or Defaults.batch_size
+    chains = Defaults.batch_size * (1 if shape.n_hidden or shape.restricted else 4)
+    chains = options.chains or (batch_size if method == "cd" else chains // 4 if method == "tempering" else chains)
+    rate = Defaults.learning_rate * min(
+        1.0, np.sqrt(16 / max(shape.n_hidden, 1)), 200 / shape.n_units if not shape.restricted else 1
+    )
+    rate *= (10 if optimizer == "momentum" else 1) * (1 if is_sampled else 4) * (1 if is_fresh else 0.25)
+    chosen = Settings(
+        method, optimizer, 1, options.learning_rate or rate, options.k, batch_size, chains, options.centered
+    )
+    if is_sampled:
+        wanted = min(Defaults.updates_per_parameter * shape.n_parameters, Defaults.updates_per_row * data.size)
+        affordable = max(Defaults.fewest_updates / 2, Defaults.training_seconds / training_seconds(shape, data, chosen))
+        updates = min(np.clip(wanted, Defaults.fewest_updates, Defaults.most_updates), affordable)
+    else:
+        # With hidden units and many rows, L-BFGS gains more from another start than from a longer one.
+        updates = 500 if optimizer == "lbfgs" and shape.n_hidden and len(data.rows) > 100 else 2000
+    return replace(chosen, updates=options.updates or int(updates), l1=options.l1 or 0.0, l2=options.l2 or 0.0)
+
+
+def resolve(options: Settings, shape: Parameters, data: Observations, *, is_fresh: bool) -> Settings:
+    """Everything but an automatic penalty, which takes trials."""
     seconds, method = exact_seconds(shape, len(data.rows)), options.method
     if method == "auto":
-        affordable = _EXACT_RBM if shape.restricted else _EXACT_GENERAL if shape.n_hidden else _EXACT_CONVEX
+        sampled = _with_method(Settings(), chain_method(shape), shape, data, is_fresh)
+        is_cheaper = seconds * Defaults.exact_gradients[shape.n_hidden > 0] <= training_seconds(shape, data, sampled)
         wants_chains = options.k > 1 or options.chains or (options.batch_size and shape.n_hidden)
-        is_exact = options.optimizer == "lbfgs" or (seconds <= affordable and not wants_chains)
-        # Plenty of data pin the moments down so well that chains must weigh every mode right.
-        is_precise = not shape.n_hidden and shape.n_units <= _MOST_TEMPERED and is_plentiful(shape, data)
-        method = "exact" if is_exact else "tempering" if is_precise else chain_method(shape)
-    if method == "exact" and seconds > _EXACT_REFUSED:
+        method = "exact" if options.optimizer == "lbfgs" or (is_cheaper and not wants_chains) else sampled.method
+    if method == "exact" and seconds > Defaults.longest_sum:
         raise InputError(
             f"one exact gradient for {shape.n_visible} visible and {shape.n_hidden} hidden units would take "
             f'{"over 1e+06" if seconds > 1e6 else f"about {seconds:,.0f}"} s; use method="auto", which samples it'
         )
     if method == "pseudolikelihood" and (shape.n_hidden or shape.restricted):
         raise InputError('method="pseudolikelihood" is for a BoltzmannMachine without hidden units')
-    return method
-
-
-def default_updates(shape: Parameters, data: Observations, method: str, optimizer: str) -> int:
-    if optimizer == "lbfgs":
-        return 500 if shape.n_hidden and len(data.rows) > 100 else 2000
-    if method not in SAMPLED_METHODS:
-        return 2000
-    if shape.restricted:
-        wanted = np.clip(min(100 * shape.n_parameters, 20 * data.size), 4000, 30_000)
-    else:
-        wanted = 4000 if shape.n_hidden else 12_000 if is_plentiful(shape, data) else 2000
-    seconds_each = shape.weights.size * (3e-9 if shape.restricted else 3e-8) * (15 if method == "tempering" else 1)
-    return int(min(wanted, max(2000, _SAMPLED_SECONDS / (seconds_each + 1e-9))))
-
-
-def _learning_rate(shape: Parameters, optimizer: str, method: str) -> float:
-    # One step moves every weight into a unit at once, so the rate falls as they grow many.
-    into_visible = shape.n_hidden if shape.restricted else shape.n_units
-    rate = 0.02 * min(1.0, 16 / max(into_visible, 1)) ** (0.5 if shape.restricted else 0.75)
-    return rate * (10 if optimizer == "momentum" else 1) * (1 if method in SAMPLED_METHODS else 4)
-
-
-def start_spread(shape: Parameters, method: str, updates: int) -> float:
-    """Sampling noise breaks the symmetry between hidden units, given time. Otherwise the start has to."""
-    if method not in SAMPLED_METHODS:
-        return 2 / np.sqrt(shape.n_visible)
-    return max(0.01, min(1, 500 / updates) * 2 / np.sqrt(max(shape.weights.shape)))
-
-
-def resolve(options: Settings, shape: Parameters, data: Observations, *, is_fresh: bool) -> Settings:
-    """Everything but an automatic penalty, which takes trials."""
-    method, optimizer = _method(options, shape, data), options.optimizer
-    if optimizer == "auto":
-        optimizer = "adam" if method in SAMPLED_METHODS or options.learning_rate else "lbfgs"
-    batch_size = options.batch_size or 128
-    chains = options.chains or (batch_size if method == "cd" else 32 if method == "tempering" else 128)
-    if options.chains is None and not shape.n_hidden and not shape.restricted:
-        # The data's side of the gradient has no noise here, so more chains pay off in full.
-        chains *= 2 if method == "tempering" else 4
-    n_rows = batch_size + chains * (32 if method == "tempering" else 1)
+    settings = _with_method(options, method, shape, data, is_fresh)
+    n_rows = settings.batch_size + settings.chains * (rungs_for(shape) if method == "tempering" else 1)
     require_memory(20 * n_rows * (shape.n_units + 300), f"a batch and chains of {n_rows:,} rows", "make them smaller")
-    updates = options.updates or default_updates(shape, data, method, optimizer)
-    rate = _learning_rate(shape, optimizer, method) * (1 if is_fresh else 0.25)
-    # Setting up a ladder for new weights costs as much as several of its sweeps.
-    k = max(options.k, 4) if options.method == "auto" and method == "tempering" else options.k
-    chosen = Settings(
-        method, optimizer, updates, options.learning_rate or rate, k, batch_size, chains, options.centered
+    # L-BFGS stops in the first local optimum, of which a few sharp patterns make many. Sampling noise moves on.
+    gets_stuck = is_fresh and shape.n_hidden and settings.optimizer == "lbfgs"
+    return replace(
+        settings, restarts=options.restarts or (int(np.clip(2000 / len(data.rows), 1, 24)) if gets_stuck else 1)
     )
-    return replace(chosen, l1=options.l1 or 0.0, l2=options.l2 or 0.0)
+
+
+def sparing_exclusions(l1: float, l2: float, shape: Parameters, data: Observations) -> tuple[Any, Any]:
+    """The penalties for each weight, if some are to be spared: those between columns that exclude each other."""
+    if shape.restricted or not data.exclusions.any():
+        return l1, l2
+    spared = np.pad(data.exclusions, (0, shape.n_hidden))
+    return np.where(spared, 0.0, l1), np.where(spared, Defaults.weak_precision / data.size, l2)

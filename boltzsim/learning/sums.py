@@ -138,6 +138,6 @@ def exact_seconds(shape: Parameters, n_rows: int) -> float:
     if shape.restricted:
         free = states * shape.n_units
     else:
-        free = states / 2 if shape.n_units <= _LARGEST_TABLE else 5e4 + states / 10
+        free = states / 2 if shape.n_units <= _LARGEST_TABLE else 5e4 + states / 16
     each = row_terms(shape.n_visible, shape.n_hidden, shape.restricted) if shape.n_hidden else 0
     return _SECONDS_PER_CALL + SECONDS_PER_TERM * (free + n_rows * each)

@@ -30,6 +30,8 @@ class Matrices(NamedTuple):
     second: np.ndarray  # running mean of its square
     transposed: np.ndarray  # a copy of the weights for the way back, or empty
     pushes: np.ndarray  # (block of LANES left units, right unit): the change in the inputs from the centres
+    l1: np.ndarray  # a penalty for each weight in place of the rule's, or empty
+    l2: np.ndarray
 
 
 class Vectors(NamedTuple):
@@ -81,10 +83,13 @@ def _step_row(matrices: Matrices, vectors: Vectors, rule: StepRule, row: int, n_
         at, unit = row * matrices.weights.shape[1] + column, vectors.right + column
         old, centres = load(matrices.weights, at, LANES), load(vectors.centres, unit, LANES)
         centred = load(matrices.gaps, at, LANES) - (load(vectors.gaps, unit, LANES) * centre + centres * gap)
-        step, rate = _pace(matrices, at, fma(old, -rule.l2, centred), rule)
+        l1, l2 = splat(rule.l1, np.float32, LANES), splat(rule.l2, np.float32, LANES)
+        if len(matrices.l1):
+            l1, l2 = load(matrices.l1, at, LANES), load(matrices.l2, at, LANES)
+        step, rate = _pace(matrices, at, centred - old * l2, rule)
         new = old + step
         if rule.l1 > 0:
-            shrink = rate * rule.l1
+            shrink = rate * l1
             new = select(new > shrink, new - shrink, select(new + shrink < 0.0, new + shrink, 0.0))
         store(matrices.weights, at, new)
         pushed = fma(new - old, centres, pushed)
@@ -152,13 +157,23 @@ class Optimizer:
         right = padded(n_left) if len(biases) > n_left else 0
         self._units = np.r_[:n_left, right : right + len(biases) - n_left]
         shapes = [*[(padded(n_left), n_right)] * 4, (len(biases) - n_left, n_left), (self._blocks, n_right)]
-        self.matrices = Matrices(*(float_rows(*shape) for shape in shapes))
+        self.matrices = Matrices(*(float_rows(*shape) for shape in [*shapes, (0, 0), (0, 0)]))
+        self._penalties = 0.0, 0.0
         self.vectors = Vectors(right, *aligned_zeros((7, right + padded(n_right)), np.float32))
         self.matrices.weights[self._used], self.vectors.biases[self._units] = weights, biases
         transpose_blocks(self.matrices, 0, self._blocks)
         self.vectors.means[self._units], self.vectors.centres[self._units] = means, means * centered
         if not self._is_adam:
             self.matrices.second[...] = self.vectors.second[...] = 1
+
+    def set_penalties(self, l1: np.ndarray | float, l2: np.ndarray | float) -> None:
+        """Two numbers, or two matrices with one for each weight."""
+        self._penalties = float(np.max(l1)), float(np.max(l2))
+        if np.ndim(l1):
+            self.matrices = self.matrices._replace(
+                l1=np.zeros_like(self.matrices.gaps), l2=np.zeros_like(self.matrices.gaps)
+            )
+            self.matrices.l1[self._used], self.matrices.l2[self._used] = l1, l2
 
     def parameters(self, dtype: type = np.float64) -> tuple[np.ndarray, np.ndarray]:
         return self.matrices.weights[self._used].astype(dtype), self.vectors.biases[self._units].astype(dtype)
@@ -176,11 +191,15 @@ class Optimizer:
         ends = (size * k // self._threads for k in range(self._threads + 1))
         self._workers.map(lambda span: work(*span), pairwise(ends))
 
-    def step(self, rate: float, count: int, l1: float, l2: float) -> None:
+    def step(self, rate: float, count: int) -> None:
         """Take step number `count`, from 1, up the gradient."""
         first = _FIRST_GAIN, 1 / (1 - (1 - _FIRST_GAIN) ** count)
         second = (_SECOND_GAIN, 1 / (1 - (1 - _SECOND_GAIN) ** count)) if self._is_adam else (0.0, 1.0)
-        state = self.matrices, self.vectors, StepRule(rate, *first, *second, _CENTRE_GAIN * self._centered, l1, l2)
+        state = (
+            self.matrices,
+            self.vectors,
+            StepRule(rate, *first, *second, _CENTRE_GAIN * self._centered, *self._penalties),
+        )
         self.in_parts(lambda start, stop: step_weights(*state, self.shape[0], start, stop), self._blocks)
         step_biases(*state)
 

@@ -1,0 +1,197 @@
+"""Measures a trained model without its training chains: its likelihood, and how far its moments are from the data's.
+
+A small model is summed. A larger one first gets the weights of its phases put right, and then goes to
+`thermodynamics`, which finds and weighs the phases afresh and checks what it gives.
+"""
+
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from boltzsim.core.clock import Deadline
+from boltzsim.core.errors import InputError, WithheldWarning
+from boltzsim.core.results import FAILED
+from boltzsim.core.threads import Workers
+from boltzsim.estimates.thermodynamics import thermodynamics
+from boltzsim.learning.gradients import BoltzmannAscent
+from boltzsim.learning.marginals import Marginal
+from boltzsim.learning.objectives import data_moments, likelihood
+from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Moments, Parameters
+from boltzsim.learning.phases import FEWEST_CHAINS, FEWEST_STEPS, Phases, balanced, weigh_phases
+from boltzsim.learning.settings import SAMPLED_METHODS, Defaults, Settings, sweep_seconds, training_seconds
+from boltzsim.learning.sums import SECONDS_PER_TERM, clamped, exact_seconds, row_terms, softplus
+from boltzsim.learning.training import pin_constant_columns
+
+_EFFECTIVE_STATES = 2000  # Gives the weight of a phase to about 0.01.
+_FEWEST_ROWS, _CLAMPED_PASSES, _MOST_SUMMED_HIDDEN = 2048, 16, 14
+_CHECK_IS_CHEAP = 3.0  # seconds that a checked estimate may take after any fit
+_FULL_CHECKS_FROM = 5.0  # seconds of training
+
+
+class Measured(NamedTuple):
+    parameters: Parameters
+    log_likelihood: float
+    log_likelihood_err: float
+    gaps: Moments  # the data's moments minus the model's
+    gap_errors: Moments
+    unchecked: str = ""  # why these are only rough, if they are
+
+
+def _everywhere(error: float) -> Moments:
+    return Moments(np.full(1, error), np.full(1, error))
+
+
+def independent_units(shape: Parameters, data: Observations) -> Measured:
+    """The model that any fit has to beat."""
+    biases = np.pad(logit(np.clip(data.means, 1e-9, 1 - 1e-9)), (0, shape.n_hidden))
+    parameters = pin_constant_columns(shape.with_values(np.zeros_like(shape.weights), biases), data)
+    visible, pairs = parameters.biases[: shape.n_visible], np.zeros_like(shape.weights)
+    means = expit(visible)
+    if not shape.restricted:
+        pairs[: len(means), : len(means)] = data.moments.pairs - Moments.of_products(np.outer(means, means)).pairs
+    gaps = Moments(pairs, np.pad(data.means - means, (0, shape.n_hidden)))
+    return Measured(parameters, float(visible @ data.means - softplus(visible).sum()), 0.0, gaps, _everywhere(0))
+
+
+def verified(
+    parameters: Parameters,
+    data: Observations,
+    settings: Settings,
+    rng: np.random.Generator,
+    workers: Workers,
+    deadline: Deadline,
+) -> Measured:
+    """The parameters that come back may have had their phases balanced."""
+    trained = training_seconds(parameters, data, settings)
+    seconds = min(
+        Defaults.checking_share * trained * min(1, trained / _FULL_CHECKS_FROM), max(deadline.remaining, 0) / 2
+    )
+    is_summed = exact_seconds(parameters, len(data.rows)) <= min(Defaults.longest_sum, max(deadline.remaining, 0.1))
+    candidates = [parameters]
+    # A summed model needs no annealing unless chains trained it, and for long enough to pay for it.
+    if not is_summed or (settings.method in SAMPLED_METHODS and trained > 0.5):
+        phases = _weighed(parameters, data, seconds, rng, workers, only_if_slow=is_summed)
+        if settings.method in SAMPLED_METHODS and (shift := balanced(parameters, phases, data))[0] is not parameters:
+            candidates, phases = [shift[0], parameters], shift[1]
+    if is_summed:
+        found = [
+            Measured(each, value, 0.0, gaps, _everywhere(0))
+            for each in candidates
+            for value, gaps in [likelihood(data, workers)(each)]
+        ]
+        return max(found, key=lambda measured: measured.log_likelihood)
+
+    parameters = candidates[0]
+    log_weight, weight_err, of_data, data_err = _data_side(parameters, data, seconds / 4, rng, workers)
+    # Annealing that passes the checks of the estimates needs about this much work.
+    needed = 2 * _EFFECTIVE_STATES * sweep_seconds(parameters) * phases.steps * max(1, phases.variance)
+    unchecked = f"checking the model would take about {needed:.0f} s more"
+    if needed <= (deadline.remaining if np.isfinite(deadline.limit) else max(seconds, _CHECK_IS_CHEAP)):
+        estimate = _estimate(parameters, data, needed, rng, workers, deadline)
+        if not isinstance(estimate, str):
+            log_z, log_z_err, of_model, errors = estimate
+            errors = Moments(np.hypot(errors.pairs, data_err), np.hypot(errors.means, data_err))
+            return Measured(
+                parameters, log_weight - log_z, np.hypot(log_z_err, weight_err), of_data.plus(of_model, -1), errors
+            )
+        unchecked = f"the check of the model was withheld ({estimate})"
+    noise = phases.effective_size**-0.5
+    gaps, errors = of_data.plus(_moments(parameters, phases), -1), _everywhere(np.hypot(noise / 2, data_err))
+    return Measured(parameters, log_weight - phases.log_z, np.hypot(noise, weight_err), gaps, errors, unchecked)
+
+
+def _weighed(
+    parameters: Parameters,
+    data: Observations,
+    seconds: float,
+    rng: np.random.Generator,
+    workers: Workers,
+    only_if_slow: bool,
+) -> Phases:
+    """A pilot run says how many steps bring the variance of the log weights to 1, near which annealing pays best."""
+    work = seconds / sweep_seconds(parameters)
+    steps = int(np.clip(work / 20 / FEWEST_CHAINS, FEWEST_STEPS, FEWEST_STEPS + 2 * parameters.n_units))
+    pilot = weigh_phases(parameters, data, min(work / 20, 4 * FEWEST_CHAINS * steps), steps, rng, workers)
+    if work < 4 * FEWEST_CHAINS * steps or (only_if_slow and not len(pilot.slow)):
+        return pilot
+    steps = int(min(steps * max(1, 1.5 * pilot.variance), work / 2 / FEWEST_CHAINS))
+    return weigh_phases(
+        parameters, data, min(work, (3 if len(pilot.slow) else 1) * _EFFECTIVE_STATES * steps), steps, rng, workers
+    )
+
+
+def _moments(parameters: Parameters, phases: Phases) -> Moments:
+    if parameters.restricted:
+        return clamped(parameters, phases.states[:, : parameters.n_visible].astype(np.float64))[1](phases.shares)
+    return Moments.of_products(phases.states.T * phases.shares @ phases.states)
+
+
+def _data_side(
+    parameters: Parameters, data: Observations, seconds: float, rng: np.random.Generator, workers: Workers
+) -> tuple[float, float, Moments, float]:
+    """The mean log weight of the rows and their moments, each with its error: where there are many, from a sample."""
+    is_sampled = not parameters.restricted and parameters.n_hidden > _MOST_SUMMED_HIDDEN
+    terms = row_terms(parameters.n_visible, 0 if is_sampled else parameters.n_hidden, parameters.restricted)
+    n_rows, noise = max(_FEWEST_ROWS, 0 if is_sampled else int(seconds / SECONDS_PER_TERM / terms)), 0.0
+    if parameters.n_hidden and len(data.rows) > n_rows:
+        data, noise = Observations.of(data.rows[data.draw(n_rows, rng)]), n_rows**-0.5
+    if not (is_sampled or noise):
+        log_weight, moments = data_moments(parameters, data)
+        return log_weight, 0.0, moments, 0.0
+    marginal = Marginal(parameters.model(), len(data.rows), 1.0)
+    log_weights = marginal.log_weights(data.rows, 1.0, workers)
+    log_weight = float(data.weights @ log_weights)
+    # A mean-field bound can be short by about a nat.
+    error = float(np.hypot(noise * log_weights.std(), marginal.is_bound / 3))
+    if not is_sampled:
+        return log_weight, error, data_moments(parameters, data)[1], noise / 2
+    chains = BoltzmannAscent(
+        parameters, data, replace(Settings("pcd", "adam"), batch_size=_FEWEST_ROWS, chains=1), rng, workers
+    )
+    moments = Moments(np.zeros(1), np.zeros(1))
+    for done in range(2 * _CLAMPED_PASSES):
+        moments = moments.plus(chains.data_moments(parameters, done), (done >= _CLAMPED_PASSES) / _CLAMPED_PASSES)
+    return log_weight, error, moments, np.hypot(noise, (_FEWEST_ROWS * _CLAMPED_PASSES) ** -0.5) / 2
+
+
+def _estimate(
+    parameters: Parameters,
+    data: Observations,
+    seconds: float,
+    rng: np.random.Generator,
+    workers: Workers,
+    deadline: Deadline,
+) -> tuple[float, float, Moments, Moments] | str:
+    """ln Z and the model's moments, each with its errors; or why they are withheld."""
+    effort: dict[str, Any] = {"rtol": 0.03, "time_limit": max(deadline.remaining, 0.1)}
+    if not np.isfinite(deadline.limit):
+        effort = {"method": "ais", "rounds": ROUNDS}
+    try:
+        with warnings.catch_warnings(action="ignore", category=WithheldWarning):
+            found = thermodynamics(
+                parameters.model(),
+                kT=1.0,
+                correlations=True,
+                starts=data.rows[data.draw(_FEWEST_ROWS // 2, rng)],
+                seed=int(rng.integers(2**53)),
+                threads=workers.threads,
+                progress=False,
+                **effort,
+            )
+    except InputError as error:
+        return str(error)
+    if found["status"] == FAILED and found["correlation"].isnull().any() | found["log_z"].isnull():
+        return found["reason"].item()
+
+    def moments(suffix: str) -> Moments:
+        pairs = Moments.of_products(found[f"correlation{suffix}"].values).pairs
+        return Moments(pairs[parameters.left, parameters.right], found[f"unit_mean{suffix}"].values)
+
+    return found["log_z"].item(), found["log_z_err"].item(), moments(""), moments("_err")
+
+
+ROUNDS = 8
