@@ -124,7 +124,7 @@ def shared_sweeps():
             hidden = 0.5 + 0.5 * np.tanh((on @ weights + biases[len(weights) :]) / 2)
             on[128:] *= -1
             learner.optimizer.set_gradient(on.T @ hidden, np.append(on.sum(axis=0), hidden.sum(axis=0)))
-            learner.optimizer.step(1e-9, 1, 0.0, 0.0)
+            learner.optimizer.step(1e-9, 1)
 
         with serial_blas:
             own, other = seconds(partial(learner.update, 1, 0), 50), seconds(shared, 50)

@@ -58,9 +58,10 @@ def fit(
     optimizer: Annotated[str | None, Option(help="auto (the default), adam, momentum or lbfgs.")] = None,
     centered: Annotated[bool, Option(help="Measure each unit from its mean in the gradient.")] = True,
     l1: Annotated[float | None, Option(help="L1 penalty on the weights.")] = None,
-    l2: Annotated[float | None, Option(help="L2 penalty; by default chosen on held-out rows.")] = None,
+    l2: Annotated[float | None, Option(help="L2 penalty. Without either, one is chosen on held-out rows.")] = None,
     validation: Annotated[str | None, Option(help="A data file to stop early on.")] = None,
     validation_array: Annotated[str | None, Option(help="The array to stop early on, by default in DATA.")] = None,
+    time_limit: Annotated[float | None, Option(help="Seconds for the whole fit; by default there is no limit.")] = None,
     checkpoint: Annotated[str | None, Option(help="A file from which a killed fit goes on.")] = None,
 ) -> None:
     """Train an RBM, a Boltzmann machine or a deep belief network."""
@@ -82,6 +83,7 @@ def fit(
     options = run.keywords(
         n_hidden=layers[0] if layers and len(layers) == 1 and model.lower() != "dbn" else layers,
         centered=centered,
+        time_limit=time_limit,
         validation=_second_set(reading, data, validation, validation_array, seed),
         **given(method=method, k=k, updates=updates, batch_size=batch_size, learning_rate=learning_rate),
         **given(chains=chains, restarts=restarts, optimizer=optimizer, l1=l1, l2=l2, checkpoint=checkpoint),
@@ -132,6 +134,8 @@ def compare(
     test_array: Annotated[str | None, Option(help="The array of test rows, by default in DATA.")] = None,
     test_fraction: Annotated[float, Option(help="The share of rows to hold out.")] = 0.2,
     updates: Updates = None,
+    seeds: Annotated[int | None, Option(help="Seeds to train each model with; by default 3 if that is quick.")] = None,
+    fit_time_limit: Annotated[float | None, Option(help="Seconds for all the training.")] = None,
     method: Method = None,
     tol: Tolerance = None,
     rtol: RelativeTolerance = None,
@@ -147,7 +151,9 @@ def compare(
         train, held_out = _split(train, test_fraction, seed)
     options = run.keywords(method=method, tol=tol, rtol=rtol, time_limit=time_limit)
     _check_comparison(train, held_out, options)
-    models = bs.fit_matched(train, kT=1.0, n_hidden=n_hidden, **run.keywords(updates=updates))
+    models = bs.fit_matched(
+        train, kT=1.0, n_hidden=n_hidden, **run.keywords(updates=updates, seeds=seeds, time_limit=fit_time_limit)
+    )
     result = bs.compare(models, held_out, kT=temperatures, **options)
     training = {"training_kT": 1.0, "training_rows": len(train), "test_rows": len(held_out)}
     result.attrs["settings"] = json.dumps(json.loads(result.attrs["settings"]) | training)

@@ -23,14 +23,18 @@ _HEADINGS = {
     "mean_log_likelihood": "log-likelihood",
     "row_sem": "± over rows",
     "likelihood_difference": "difference",
+    "likelihood_difference_seed_sd": "± over seeds",
+    "heat_capacity_seed_sd": "± over seeds",
+    "fit_status": "fit",
     "n_parameters": "parameters",
     "method_used": "method",
     "r_hat": "R-hat",
     "ess": "ESS",
 }
 # The comparison has some twenty variables, all of which --json and --out keep.
-_COMPARED = ("n_parameters", "mean_log_likelihood", "row_sem", "likelihood_difference", "is_bound", "log_z", "energy")
-_SHOWN = {"compare": (*_COMPARED, "entropy", "heat_capacity", "status")}
+_COMPARED = ("n_parameters", "mean_log_likelihood", "row_sem", "likelihood_difference", "likelihood_difference_seed_sd")
+_HEATED = ("is_bound", "log_z", "energy", "entropy", "heat_capacity", "heat_capacity_seed_sd")
+_SHOWN = {"compare": (*_COMPARED, *_HEATED, "fit_status", "status")}
 _UNSHOWN = ("reason", "point_seed", "point_error")
 _LAST = ("status", "method_used", "rounds")
 _MOST_UNITS_SHOWN = 1000
@@ -85,6 +89,8 @@ def _cell(record: Record, name: str, is_key: bool) -> str:
     # A bound may rest on draws, whose noise is part of `row_sem`.
     if error is not None and (error or not record.get("is_bound") or name != "mean_log_likelihood"):
         return numbers.with_error(value, float(error))
+    if name.endswith("_seed_sd"):
+        return f"{value:.2g}"
     if name == "log_z_lower" and math.isfinite(value):
         return numbers.exact(value) if record.get("status") == EXACT else f"{math.floor(value * 100) / 100:.2f}"
     return f"{value:.12g}" if name in ("energy", "cut", "maximum") else f"{value:.{7 if is_key else 6}g}"
@@ -149,7 +155,7 @@ def _footnotes(result: xr.Dataset) -> list[str]:
     if isinstance(remark := result.attrs.get("note"), str):
         lines.append(printable(remark))
     if any(variable.attrs.get("units") == "nats" for variable in result.variables.values()):
-        lines.append("Likelihoods are in nats a row.")
+        lines.append("Likelihoods and divergences are in nats.")
     summed = "status" in result.variables and (result["status"] == EXACT).all() and "state" not in result
     if "seed" in result.attrs and (not summed or result.attrs.get("kind") == "compare"):
         lines.append(f"seed: {result.attrs['seed']}")

@@ -18,8 +18,8 @@ from boltzsim.learning.huge_terms import reduced
 from boltzsim.learning.log_likelihood import log_likelihood
 from boltzsim.learning.marginals import in_blocks
 from boltzsim.learning.parameters import Parameters
+from boltzsim.learning.scoring import flip_log_odds
 from boltzsim.learning.settings import Settings, chain_method
-from boltzsim.learning.sums import softplus
 from boltzsim.learning.training import fresh_start, require_bounded
 from boltzsim.models import RBM
 from boltzsim.models.names import with_hidden_labels
@@ -43,9 +43,13 @@ def _dense(rows: Any) -> np.ndarray:
     return rows.toarray() if sp.issparse(rows) else rows
 
 
+def _are_probabilities(X: Any) -> bool:
+    return X.min() >= -1e-6 and X.max() <= 1 + 1e-6
+
+
 def _warn_unless_probabilities(X: Any) -> None:
     """scikit-learn accepts any number, so refusing would break its users' pipelines."""
-    if X.min() < -1e-6 or X.max() > 1 + 1e-6:
+    if not _are_probabilities(X):
         warnings.warn(
             "BernoulliRBM reads values as probabilities, so those outside [0, 1] count as 0 or 1; "
             "scale them first, as MinMaxScaler does",
@@ -100,31 +104,63 @@ class BernoulliRBM(_TheirRBM):
     which the visible units are drawn afresh for each batch.
     """
 
+    h_samples_: np.ndarray
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train from a fresh start, in `n_iter` passes over the rows of `X`."""
         self._validate_params()
         X = _validation.validate_data(self, X, accept_sparse="csr", dtype=(np.float64, np.float32))
-        rng = self._generator(_validation.check_random_state(self.random_state))
-        start = self._fresh_start(X, rng)
-        starts = _drawn(X[rng.integers(X.shape[0], size=self.batch_size)], rng)
-        return self._train(X, start, starts, min(self.batch_size, X.shape[0]), self.n_iter, rng)
+        return self._train(X, self._generator(_validation.check_random_state(self.random_state)))
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Make one update at the full learning rate, with all of `X` as the batch."""
-        self._validate_params()
-        is_first = not hasattr(self, "components_")
-        X = _validation.validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=is_first)
+        if is_first := not hasattr(self, "components_"):
+            self._validate_params()
+        # The range is checked below, which finds what is not finite as well.
+        X = _validation.validate_data(
+            self, X, accept_sparse="csr", dtype=np.float64, reset=is_first, ensure_all_finite=False
+        )
+        if not _are_probabilities(X):
+            _validation.assert_all_finite(X, input_name="X")
+            _warn_unless_probabilities(X)
         if not hasattr(self, "random_state_"):
             self.random_state_ = _validation.check_random_state(self.random_state)
-        rng = self._generator(self.random_state_)
         if is_first:
-            start = self._fresh_start(X, rng)
-            self.h_samples_ = np.zeros((self.batch_size, self.n_components))
-        else:
-            start = Parameters.of(from_sklearn(self), 1.0)
-        with serial_blas:
-            starts = _drawn(expit(self.h_samples_ @ start.weights.T + start.biases[start.left]), rng)
-        return self._train(X, start, starts, X.shape[0], 1, rng)
+            self._keep(
+                self._fresh_start(X, self._generator(self.random_state_)),
+                np.zeros((self.batch_size, self.n_components)),
+            )
+        self._step(_dense(X).clip(0, 1))
+        return self
+
+    def _step(self, rows: np.ndarray) -> None:
+        """Persistent contrastive divergence, centred on the batch. One step is not worth the kernels' set-up."""
+        weights, a, b, uniform = (
+            self.components_,
+            self.intercept_visible_,
+            self.intercept_hidden_,
+            self.random_state_.random_sample,
+        )
+        on = expit(self.h_samples_ @ weights + a)
+        visible = np.concatenate([rows, on])
+        visible = (uniform(visible.shape) < visible).astype(weights.dtype)
+        hidden = expit(visible @ weights.T + b)
+        self.h_samples_ = (uniform(self.h_samples_.shape) < hidden[len(rows) :]).astype(weights.dtype)
+        shares = np.full(len(visible), -self.learning_rate / len(on), weights.dtype)
+        shares[: len(rows)] = self.learning_rate / len(rows)
+        v_centre, h_centre = visible.sum(axis=0) / len(visible), hidden.sum(axis=0) / len(visible)
+        visible -= v_centre
+        hidden -= h_centre
+        a += (shares * (1 - hidden @ h_centre)) @ visible
+        b += (shares * (1 - visible @ v_centre)) @ hidden
+        weights += (hidden.T * shares) @ visible
+
+    def _keep(self, parameters: Parameters, hidden: np.ndarray) -> None:
+        self.components_ = parameters.weights.T.astype(hidden.dtype, order="C")
+        self.intercept_visible_, self.intercept_hidden_ = np.split(
+            parameters.biases.astype(hidden.dtype), [parameters.n_visible]
+        )
+        self.h_samples_, self._n_features_out = hidden, parameters.n_hidden
 
     def _fresh_start(self, X: Any, rng: np.random.Generator) -> Parameters:
         # Plain gradient steps are slow to leave small weights, and sparse hidden units give features that are too
@@ -137,10 +173,10 @@ class BernoulliRBM(_TheirRBM):
     def _generator(state: np.random.RandomState) -> np.random.Generator:
         return generator(int(state.randint(2**31)))
 
-    def _train(
-        self, X: Any, start: Parameters, starts: np.ndarray, batch_size: int, passes: int, rng: np.random.Generator
-    ) -> Self:
+    def _train(self, X: Any, rng: np.random.Generator) -> Self:
         _warn_unless_probabilities(X)
+        start, batch_size, passes = self._fresh_start(X, rng), min(self.batch_size, X.shape[0]), self.n_iter
+        starts = _drawn(X[rng.integers(X.shape[0], size=self.batch_size)], rng)
         per_pass = -(-X.shape[0] // batch_size)
         rate = float(self.learning_rate)
         settings = Settings(chain_method(start), "momentum", passes * per_pass, rate, 1, batch_size, len(starts))
@@ -154,9 +190,7 @@ class BernoulliRBM(_TheirRBM):
             parameters = learner.parameters()
             require_bounded(parameters, start, settings.updates, settings)
             hidden = _drawn(expit(learner.chains() @ parameters.weights + parameters.biases[parameters.right]), rng)
-        self.components_ = parameters.weights.T.astype(X.dtype)
-        self.intercept_visible_, self.intercept_hidden_ = np.split(parameters.biases.astype(X.dtype), [X.shape[1]])
-        self.h_samples_, self._n_features_out = hidden.astype(X.dtype), parameters.n_hidden
+        self._keep(parameters, hidden.astype(X.dtype))
         return self
 
     def _checked(self, X: Any) -> Any:
@@ -181,15 +215,13 @@ class BernoulliRBM(_TheirRBM):
 
 def _pseudo_likelihoods(parameters: Parameters, X: Any) -> np.ndarray:
     """n times the mean of ln P(v_i | the others) over evenly spaced units, the first chosen by the row's own values."""
-    n, weights, biases = parameters.n_visible, parameters.weights, parameters.biases
+    n = parameters.n_visible
     probed, keys = min(n, _PROBED_UNITS), generator(0).integers(2**31, size=n)
 
     def of_block(indices: np.ndarray) -> np.ndarray:
         rows = _dense(X[indices]).astype(np.float64)
         units = (((rows > 0.5) @ keys)[:, None] + np.arange(probed) * n // probed) % n
-        changes, inputs = 1 - 2 * np.take_along_axis(rows, units, axis=1), rows @ weights + biases[parameters.right]
-        flipped = softplus(inputs[:, None] + changes[..., None] * weights[units]).sum(axis=2) + changes * biases[units]
-        return n * log_expit(softplus(inputs).sum(axis=1)[:, None] - flipped).mean(axis=1)
+        return n * log_expit(flip_log_odds(parameters, rows, units)).mean(axis=1)
 
     with Workers() as workers:
-        return in_blocks(of_block, np.arange(X.shape[0]), n + probed * parameters.n_hidden, workers)
+        return in_blocks(of_block, np.arange(X.shape[0]), parameters.n_units, workers)

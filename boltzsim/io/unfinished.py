@@ -1,5 +1,6 @@
 """The draws or the weights in a checkpoint. Every later version must read the arrays that are named here."""
 
+import json
 from collections.abc import Iterator
 from itertools import count
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from boltzsim.core.results import Fit
 from boltzsim.core.storage import PathLike
 from boltzsim.kernels.learning.adam import stored_parameters
 from boltzsim.learning.parameters import Parameters
+from boltzsim.learning.report import Report
 from boltzsim.models import DBN
 
 Arrays = dict[str, np.ndarray]
@@ -129,7 +131,11 @@ def _by_layer(runs: list[_Run], settings: Settings) -> list[list[_Run]] | None:
 
 def _fit(runs: list[_Run], arrays: Arrays, settings: Settings, seed: int) -> Fit:
     kT, is_deep = settings["kT"], not isinstance(settings.get("n_hidden"), int)
-    layers = _by_layer(runs, settings) if is_deep else [runs]
+    # Since 0.2.0 a layer that is settled leaves one run, and its report.
+    if settled := sum(name.startswith("report") for name in arrays):
+        layers: Any = [*([run] for run in runs[:settled]), *filter(None, [runs[settled:]])]
+    else:
+        layers = _by_layer(runs, settings) if is_deep and settings["boltzsim"] == "0.1.0" else [runs]
     chosen = [max(layer, key=lambda run: run.merit(settings)) for layer in layers or [runs[-1:]]]
     top = chosen[-1]
     model: Any
@@ -146,7 +152,14 @@ def _fit(runs: list[_Run], arrays: Arrays, settings: Settings, seed: int) -> Fit
     variables: dict[str, Any] = {
         name: (("update",), curve) for name, curve in curves.items() if np.isfinite(curve).any()
     }
-    variables |= {"model_update": ((), top.update), "finished": ((), "done" not in arrays)}
+    variables |= {
+        "model_update": ((), top.update),
+        "finished": ((), "done" not in arrays and (settled in (0, np.size(settings.get("n_hidden", 0))))),
+    }
+    if settled and variables["finished"][1]:
+        reports = [Report(*json.loads(arrays[f"report{layer}"].item())) for layer in range(settled)]
+        worst = max(reports, key=lambda report: (report.status == results.FAILED, not report.converged))
+        variables |= {"status": ((), worst.status), "reason": ((), worst.reason)}
     if "parameters" in arrays:
         # L-BFGS measures its biases from the data's means, which are not stored. Its couplings need nothing more.
         latest = runs[-1].parameters

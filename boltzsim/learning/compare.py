@@ -1,5 +1,6 @@
 """`compare`: the likelihoods and thermodynamics of named models, side by side."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,17 +12,19 @@ from numpy.typing import ArrayLike
 from boltzsim.core import results
 from boltzsim.core.arguments import temperatures, tolerance
 from boltzsim.core.clock import Deadline
-from boltzsim.core.errors import InputError
+from boltzsim.core.errors import InputError, WithheldWarning
 from boltzsim.core.seeds import resolve_seed
 from boltzsim.estimates.thermodynamics import thermodynamics
 from boltzsim.learning.huge_terms import reduced
 from boltzsim.learning.log_likelihood import log_likelihood, mode_hints, row_mean, row_sem, time_left
 from boltzsim.learning.parameters import count_parameters
+from boltzsim.learning.provenance import Provenance, of_history, provenance_of
 from boltzsim.models import DBN, RBM, BoltzmannMachine, EnergyModel, Model
 from boltzsim.models.data import matching_rows
 
 _THERMAL = ("energy", "entropy", "heat_capacity", "magnetization", "abs_magnetization", "susceptibility", "binder")
 _FROM_LIKELIHOOD = ("mean_log_likelihood", "row_sem", "log_z", "log_z_err")
+_SPREAD = ("mean_log_likelihood", "energy", "entropy", "heat_capacity")
 _BEST_FIRST = (results.EXACT, results.CONVERGED, results.IMPRECISE, results.FAILED)
 
 
@@ -57,8 +60,39 @@ def _columns(likelihood: xr.Dataset, thermal: xr.Dataset | None, first: xr.Datas
     return columns | {"method_used": likelihood["method_used"].values, "status": status, "reason": reason}
 
 
+def _with_provenance(entry: Any) -> tuple[Any, Provenance]:
+    if isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[1], xr.Dataset):
+        return entry[0], of_history(entry[1])
+    return entry, provenance_of(entry) if isinstance(entry, Model) else Provenance()
+
+
+def _seed_spreads(runs: list[list[dict[str, np.ndarray]]]) -> dict[str, np.ndarray]:
+    """From the columns of each model under each of its seeds. NaN for a model that has only one."""
+    spreads = {
+        f"{name}_seed_sd": np.array(
+            [row_sem(np.transpose([run[name] for run in own])) * np.sqrt(len(own)) for own in runs]
+        )
+        for name in _SPREAD
+    }
+    own = spreads["mean_log_likelihood_seed_sd"]
+    return spreads | {"likelihood_difference_seed_sd": np.vstack([0 * own[:1], np.hypot(own[1:], own[0])])}
+
+
+def _without_failed_fits(table: dict[str, np.ndarray], fits: dict[str, Provenance]) -> list[str]:
+    """Withholds each difference that rests on a failed fit, and gives the reasons."""
+    reasons = []
+    for index, (name, fit) in enumerate(fits.items()):
+        if fit.status == results.FAILED:
+            reasons.append(f"the fit of {name!r} failed, so nothing is ranked against it: {fit.reason}")
+            rows = index or slice(None)
+            table["status"][rows], table["reason"][rows] = results.FAILED, reasons[-1]
+            for column in (column for column in table if column.startswith("likelihood_difference")):
+                table[column][rows] = np.nan
+    return reasons
+
+
 def compare(
-    models: Mapping[str, EnergyModel | DBN],
+    models: Mapping[str, EnergyModel | DBN | results.Fit],
     data: Any,
     *,
     kT: ArrayLike,
@@ -75,38 +109,61 @@ def compare(
     `likelihood_difference` is each model's `mean_log_likelihood` minus the first's. It is taken row by row, so its
     error leaves out the spread between rows that both share. `status` is the worse of the likelihood's and the
     thermodynamics'. A DBN has no energy, so its thermodynamics are NaN, and its `log_z` is that of its top RBM.
+
+    A model may be given as the pair that `fit` returns. `fit_status` is known for such a pair, and for a model straight
+    from `fit` or `fit_matched`. A difference that rests on a failed fit is withheld. Where `fit_matched` trained with
+    several seeds, the variables `*_seed_sd` give the standard deviation between them.
     """
-    named = isinstance(models, Mapping) and all(isinstance(k, str) and isinstance(m, Model) for k, m in models.items())
-    if not named or not models:
+    entries = {name: _with_provenance(entry) for name, entry in models.items()} if isinstance(models, Mapping) else {}
+    if not entries or not all(isinstance(k, str) and isinstance(m, Model) for k, (m, _) in entries.items()):
         raise InputError('models must be a dict from names to models, as in {"BM": bm, "RBM": rbm}')
     kT, seed, deadline = temperatures(kT), resolve_seed(seed), Deadline(time_limit)
     tol, rtol = tolerance(tol, "tol"), tolerance(rtol, "rtol")
-    hints = []
-    for name, model in models.items():
-        rows = matching_rows(data, model.names(slice(model.n_visible)), f"data for {name!r}")
+    plain, fits = [model for model, _ in entries.values()], {name: fit for name, (_, fit) in entries.items()}
+    for name, (model, _) in entries.items():
+        matching_rows(data, model.names(slice(model.n_visible)), f"data for {name!r}")
         reduced(model.rbms[-1] if isinstance(model, DBN) else model, kT)
-        hints.append(mode_hints(model, rows, kT.min(), seed))
-
     shared: dict[str, Any] = {"kT": np.atleast_1d(kT), "method": method, "threads": threads, "progress": progress}
-    likelihoods, columns = [], []
-    for index, model in enumerate(models.values()):
+    n_models = sum(1 + len(fit.repeats) for fit in fits.values())
+    likelihoods: list[xr.Dataset] = []
+
+    def measured(model: Any) -> dict[str, np.ndarray]:
         # Errors of ln Z add as independent ones, so each model has a seed of its own.
-        shared["seed"], calls_left = seed + index, 2 * (len(models) - index)
-        thermal = None
+        index, thermal = len(likelihoods), None
+        shared["seed"], calls_left = seed + index, 2 * ((len(plain) if index < len(plain) else n_models) - index)
         if not isinstance(model, DBN):
-            seconds = time_left(deadline) / calls_left
-            thermal = thermodynamics(model, rtol=rtol, time_limit=seconds, starts=hints[index], **shared)
+            hints = mode_hints(model, matching_rows(data, model.names(slice(model.n_visible))), kT.min(), seed)
+            thermal = thermodynamics(
+                model, rtol=rtol, time_limit=time_left(deadline) / calls_left, starts=hints, **shared
+            )
         seconds = time_left(deadline) / (calls_left - 1)
         likelihoods.append(log_likelihood(model, data, tol=tol, time_limit=seconds, **shared))
-        columns.append(_columns(likelihoods[-1], thermal, likelihoods[0]))
+        return _columns(likelihoods[-1], thermal, likelihoods[0])
 
-    variables: dict[str, Any] = {name: (("model", "kT"), [each[name] for each in columns]) for name in columns[0]}
-    variables["is_bound"] = (("model",), [likelihood["is_bound"].item() for likelihood in likelihoods])
-    variables["n_parameters"] = (("model",), [_n_parameters(model) for model in models.values()])
+    columns = [measured(model) for model in plain]
+    table = {
+        name: np.array([each[name] for each in columns], object if name in ("status", "reason") else None)
+        for name in columns[0]
+    }
+    notes = {likelihood.attrs["note"] for likelihood in likelihoods if "note" in likelihood.attrs}
+    # The other seeds get what time is left, if that is about enough.
+    if n_models > len(plain) and deadline.remaining > deadline.elapsed:
+        with warnings.catch_warnings(action="ignore", category=WithheldWarning):
+            table |= _seed_spreads(
+                [[own, *map(measured, fit.repeats)] for own, fit in zip(columns, fits.values(), strict=True)]
+            )
+    elif len(plain) > 1 and all(fit.status != Provenance().status for fit in fits.values()):
+        notes.add("The errors leave out the spread between training seeds, which was not measured.")
+    for reason in _without_failed_fits(table, fits):
+        warnings.warn(f"compare: {reason}", WithheldWarning, stacklevel=2)
+
+    variables: dict[str, Any] = {name: (("model", "kT"), values.tolist()) for name, values in table.items()}
+    variables["is_bound"] = (("model",), [likelihood["is_bound"].item() for likelihood in likelihoods[: len(plain)]])
+    variables["n_parameters"] = (("model",), [_n_parameters(model) for model in plain])
+    variables["fit_status"] = (("model",), [fit.status for fit in fits.values()])
     settings = {"kT": kT, "method": method, "tol": tol, "rtol": rtol, "time_limit": time_limit}
     coords = {"model": (("model",), list(models))}
     result = results.build("compare", variables, coords=coords, kT=kT, seed=seed, settings=settings)
-    notes = {likelihood.attrs["note"] for likelihood in likelihoods if "note" in likelihood.attrs}
-    if any(isinstance(model, EnergyModel) and model.n_hidden for model in models.values()):
+    if any(isinstance(model, EnergyModel) and model.n_hidden for model in plain):
         notes.add("Energy, entropy and heat capacity are those of the visible and hidden units together.")
     return result.assign_attrs(note=" ".join(sorted(notes))) if notes else result

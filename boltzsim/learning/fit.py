@@ -45,7 +45,7 @@ def fit(
     kT: float,
     n_hidden: int | Sequence[int] | None = None,
     method: str = "auto",
-    k: int = 1,
+    k: int | None = None,
     updates: int | None = None,
     batch_size: int | None = None,
     chains: int | None = None,

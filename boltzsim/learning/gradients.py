@@ -35,7 +35,9 @@ _MOST_MOVED = 0.1  # A mode that gets more of the chains is pushed down too viol
 
 
 class GradientAscent:
-    """Steps whose size falls linearly to 0, which averages out the noise of the last ones."""
+    """Steps whose size falls to 0, which averages out the noise of the last ones."""
+
+    _decay = 1  # the power of the share of the run that is left
 
     def __init__(
         self, start: Parameters, data: Observations, settings: Settings, rng: np.random.Generator, workers: Workers
@@ -58,7 +60,7 @@ class GradientAscent:
     def update(self, done: int, progress: float) -> bool:
         """Make the update after `done` others, at `progress` from 0 to 1. There is always something left to gain."""
         self.set_gradient(done)
-        self.optimizer.step(self._settings.learning_rate * (1 - progress), done + 1)
+        self.optimizer.step(self._settings.learning_rate * (1 - progress) ** self._decay, done + 1)
         return True
 
     def parameters(self) -> Parameters:
@@ -180,11 +182,13 @@ class RbmAscent(GradientAscent):
 class BoltzmannAscent(GradientAscent):
     """In the clamped phase, few hidden units are summed. More are sampled, by a persistent chain for each row."""
 
+    _decay = 2  # All weights together move a mode's weight, so the last steps must be very small.
+
     def _prepare(self, rng: np.random.Generator) -> None:
         data, settings, split, n_hidden = self._data, self._settings, self._start.n_visible, self._start.n_hidden
         self._hidden = self._arrays["hidden"] = rng.integers(2, size=(len(data.rows), n_hidden), dtype=np.int8)
         self._n_scouts = _SCOUTS * (settings.method == "jumps")
-        self._entropy = self._arrays["entropy"] = np.full(1, np.inf)
+        self._entropy = self._arrays["entropy"] = np.full(1, np.nan)
         starts = data.draw(settings.chains + self._n_scouts, rng)
         self._free = self._free_chains(np.hstack([data.rows[starts], self._hidden[starts]]), rng)
         # Contrastive divergence starts from clamped states, which a sum does not give.
@@ -211,10 +215,12 @@ class BoltzmannAscent(GradientAscent):
 
     def set_gradient(self, done: int) -> None:
         of_data = self.data_moments(parameters := self.parameters(), done)
+        self.optimizer.set_gradient(*of_data.plus(self._model_moments(parameters, done), -1), of_data.means)
+
+    def _model_moments(self, parameters: Parameters, done: int) -> Moments:
         states = self._free.run(parameters.weights, parameters.biases, self._settings.k)
         if not self._n_scouts:
-            self.optimizer.set_gradient(*of_data.plus(_moments_of(states), -1), of_data.means)
-            return
+            return _moments_of(states)
         rng, n_chains = generator(self._seed, 1, done), self._settings.chains
         if done % _UPDATES_PER_JUMP == 0:
             states[:n_chains] = mirrored(parameters, states[:n_chains], rng)
@@ -224,8 +230,10 @@ class BoltzmannAscent(GradientAscent):
                 restarted = states[n_chains:][turn % 3 :: 3]
                 restarted[...] = random_starts(states[: len(restarted)], rng)
             self._free.start_from(states)
-        on, shares = pooled(parameters, states[:n_chains], states[n_chains:], self._entropy[0], rng)
-        self.optimizer.set_gradient(*of_data.plus(Moments.of_products(on.T * shares @ on), -1), of_data.means)
+        if np.isnan(entropy := self._entropy[0]):
+            return _moments_of(states[:n_chains])
+        on, shares = pooled(parameters, states[:n_chains], states[n_chains:], entropy, rng)
+        return Moments.of_products(on.T * shares @ on)
 
     def heed(self, phases: Phases, rng: np.random.Generator) -> None:
         super().heed(phases, rng)

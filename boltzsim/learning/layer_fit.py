@@ -74,16 +74,18 @@ def fit_layer(
         early = f"stopped early: the validation rows scored best at update {update:,}"
         reason = f"{reason}; {early}" if status == FAILED or measured.unchecked else early
     if (deficit := _deficit(measured, baseline)) > 0:
-        measured, update, (status, reason) = baseline, 0, verdict(baseline, data, settings)
+        measured, update = baseline, 0
+        # With hidden units a zero gradient there proves nothing: it is a saddle point.
+        if status != CONVERGED and task.shape.n_hidden:
+            status, reason = IMPRECISE, f"the trained model was no better than independent units, which are given; {advice(settings)}"
+        else:
+            status, reason = verdict(baseline, data, settings)
         if deficit > _NOISE_OF_TRAINING:
-            slower = (
-                f"try a learning_rate below {settings.learning_rate:g}" if options.learning_rate else advice(settings)
-            )
-            status = FAILED
-            reason = f"the trained model was {deficit:.3g} nats a row worse than independent units, which are given in its place; {slower}"
-    return TrainingRun(measured.parameters, records), report_on(
-        measured, status, reason, update, data, settings, labels
-    )
+            slower = f"try a learning_rate below {settings.learning_rate:g}"
+            status, reason = FAILED, f"the trained model was {deficit:.3g} nats a row worse than independent units, "
+            reason += f"which are given in its place; {slower if options.learning_rate else advice(settings)}"
+    report = report_on(measured, status, reason, update, data, settings, labels)
+    return TrainingRun(measured.parameters, records), report
 
 
 def _deficit(measured: Measured, baseline: Measured) -> float:

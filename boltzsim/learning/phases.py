@@ -112,8 +112,10 @@ def weigh_phases(
     slow = _slow_directions(early[:, :split], late[:, :split], rng)
     members = _members(late[:, :split] @ slow.T, len(slow) + 1, rng)
     sizes = members.sum(axis=1, keepdims=True)
-    each = -(-n_chains // len(members))
-    ends = [_annealed(system, means, each, steps, rng, workers) for means in (members @ late + 0.5) / (sizes + 1)]
+    # Half of the chains are shared out evenly, and half as the relaxed ones are.
+    each = np.ceil(n_chains / 2 * (1 / len(members) + sizes[:, 0] / n_relaxed)).astype(int)
+    references = zip((members @ late + 0.5) / (sizes + 1), each, strict=True)
+    ends = [_annealed(system, means, count, steps, rng, workers) for means, count in references]
     states, log_weights = (np.concatenate(part) for part in zip(*ends, strict=True))
     cells = _distances(states[:, :split] @ slow.T, members @ late[:, :split] @ slow.T / sizes).argmin(axis=1)
 
@@ -128,8 +130,10 @@ def weigh_phases(
     variance = np.average(np.square(log_weights - typical), weights=np.exp(says) * np.bincount(cells)[cells])
     # The sweeps work in ±1 spins, whose energy is measured from its mean over all states.
     shift = parameters.share * parameters.weights.sum() / 4 + parameters.biases.sum() / 2
-    unseen = ~members[:, :n_rows].any(axis=1)[cells]
-    return Phases(states, log_weights + shift + says + np.log(counts / each), unseen, steps, float(variance), slow)
+    unseen = members[:, :n_rows].sum(axis=1)[cells] == 0
+    return Phases(
+        states, log_weights + shift + says + np.log(counts / each.repeat(each)), unseen, steps, float(variance), slow
+    )
 
 
 def _annealed(
@@ -152,7 +156,7 @@ def balanced(parameters: Parameters, phases: Phases, data: Observations) -> tupl
     if not len(phases.slow):
         return parameters, phases
     features, wanted = phases.states[:, : parameters.n_visible] @ phases.slow.T, phases.slow @ data.means
-    features, shift, ridge = features - wanted, np.zeros(len(wanted)), 1e-4
+    features, shift, ridge = features - wanted, np.zeros(len(wanted)), 1 / len(features)
 
     def loss(shift: np.ndarray) -> float:
         return logsumexp(phases.log_weights + features @ shift) - phases.log_z + ridge * shift @ shift / 2

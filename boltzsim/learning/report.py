@@ -50,9 +50,9 @@ def _slopes(gaps: Moments, parameters: Parameters, settings: Settings, constant:
 def advice(settings: Settings) -> str:
     if settings.method == "pseudolikelihood":
         return 'the pseudo-likelihood does not weigh modes, so try method="auto"'
-    if settings.method in ("cd", "pcd", "tempering"):
+    if settings.method in ("cd", "tempering"):
         return 'try method="auto", or more updates'
-    return "try more updates, or leave them out and give a time_limit"
+    return "try more updates, or leave them out and give a time_limit" + ', with method="auto"' * (settings.method == "pcd")
 
 
 def verdict(measured: Measured, data: Observations, settings: Settings) -> tuple[str, str]:

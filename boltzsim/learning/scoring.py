@@ -10,13 +10,13 @@ from boltzsim.learning.marginals import Marginal
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.parameters import Parameters
 from boltzsim.learning.phases import FEWEST_CHAINS, balanced, weigh_phases
-from boltzsim.learning.settings import Defaults, sweep_seconds
+from boltzsim.learning.settings import Defaults, Settings, is_summable, sweep_seconds, training_seconds
 from boltzsim.learning.sums import exact_seconds, free_moments, softplus, solver_for
 
 _QUICKER_THAN_PLANNING = 1e-3
 _BOUND_SECONDS = 0.3  # Coupled hidden units that would take longer to sum get their mean-field bound.
 _PROBES, _PROBED_PRODUCTS = 1000, 1e8
-_FEWEST_STEPS = 100
+_FEWEST_STEPS, _SHARE = 100, 0.25
 
 
 def flip_log_odds(parameters: Parameters, rows: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -46,18 +46,29 @@ def _log_weights(parameters: Parameters, rows: np.ndarray, workers: Workers) -> 
     )
 
 
+def _annealing(shape: Parameters, seconds: float) -> tuple[float, int]:
+    """The sweeps in all, and of each chain."""
+    work = seconds / sweep_seconds(shape)
+    return work, int(np.clip(work / FEWEST_CHAINS, _FEWEST_STEPS, _FEWEST_STEPS + 2 * shape.n_units))
+
+
+def can_rank(shape: Parameters, data: Observations, settings: Settings) -> bool:
+    """Whether a run can afford a likelihood that tells similar models apart. That takes a step for each unit."""
+    return (
+        is_summable(shape, data)
+        or _annealing(shape, _SHARE * training_seconds(shape, data, settings))[1] >= shape.n_units
+    )
+
+
 class Scorer:
     """Every model is scored on the same random numbers, so that differences between scores have less noise.
 
-    Where ln Z is too costly to sum it is annealed, for about `seconds`.
+    Where ln Z is too costly to sum it is annealed, for a share of the `seconds` of training between two scores.
     """
 
     def __init__(self, shape: Parameters, data: Observations, seconds: float, seed: int, workers: Workers) -> None:
-        self._data, self._seed, self._workers, self._work = data, seed, workers, seconds / sweep_seconds(shape)
-        self.is_exact = exact_seconds(shape, len(data.rows)) <= Defaults.longest_sum / 2
-        self._steps = int(np.clip(self._work / FEWEST_CHAINS, _FEWEST_STEPS, _FEWEST_STEPS + 2 * shape.n_units))
-        # With fewer steps than units, annealing is too rough to rank similar models.
-        self.can_rank = self.is_exact or self._steps >= shape.n_units
+        self._data, self._seed, self._workers, self.is_exact = data, seed, workers, is_summable(shape, data)
+        self._work, self._steps = _annealing(shape, _SHARE * seconds)
 
     def pseudo_likelihood(self, parameters: Parameters, data: Observations, probes: int = _PROBES) -> float:
         """Σ_i ln P(v_i | the other visible units), estimated from `probes` of its terms."""

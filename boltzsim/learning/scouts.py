@@ -11,18 +11,17 @@ import numpy as np
 from boltzsim.learning.parameters import Parameters
 from boltzsim.learning.sums import softplus
 
-MARGIN = 2.0  # nats by which such a mode is overrated, since independent units fit it only roughly
-
 
 def pooled(
     parameters: Parameters, chains: np.ndarray, scouts: np.ndarray, entropy: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The chains and the scouts' offers, and the share of each. `entropy` is that of the phases that the chains are in."""
+    """The chains and the scouts' offers, with their shares. `entropy` is that of the chains' own phases."""
     weights, biases = parameters.weights.astype(np.float32), parameters.biases.astype(np.float32)
     inputs = scouts.astype(np.float32) @ weights + biases
     states = np.vstack([chains, rng.logistic(size=inputs.shape) < inputs], dtype=np.float32)
     log_p = np.einsum("ij,ij->i", states @ (weights / 2), states) + states @ biases
-    log_p += MARGIN - entropy - log_p[: len(chains)].mean()
+    # ln Z is the entropy plus the mean of -E.
+    log_p -= entropy + log_p[: len(chains)].mean()
     log_ratios = states @ inputs.T - softplus(inputs).sum(axis=1) - log_p[:, None]
     shares = 1 / (len(chains) + np.exp(np.clip(log_ratios, -30, 30)).sum(axis=1))
     return states, shares / shares.sum()

@@ -7,6 +7,7 @@ import numpy as np
 from boltzsim.core.clock import Deadline
 from boltzsim.learning.observations import OFTEN
 from boltzsim.learning.parameters import Parameters
+from boltzsim.learning.scoring import can_rank
 from boltzsim.learning.settings import Defaults, Settings, sparing_exclusions
 from boltzsim.learning.training import TRAIN, VALIDATION, Trainer, TrainingRun, TrainingTask, share_of
 
@@ -15,6 +16,9 @@ _HELD_OUT, _MOST_FOLDS, _ROWS_IN_ALL_FOLDS = 0.2, 4, 600
 _STRENGTHS = range(-4, 8)
 _MOST_TRIALS, _TRIALS_IN_THE_START = 8, 4  # The shared start is as long as this many trials.
 _SHORTEST_TRIAL = {"lbfgs": 6, "adam": 50, "momentum": 50}
+# Many passes carve modes around single rows. Short trials that are scored by pseudo-likelihood show nothing of that, so
+# their choice is then made 8 times as strong.
+_MANY_PASSES, _UNSEEN_OVERFIT = 100, 1.5
 _AS_GOOD_AS_PERFECT = 0.003
 
 _SPLITS, _TRIALS, _STARTS = range(3)
@@ -36,7 +40,9 @@ def with_penalty(
     may_run_away = shape.n_hidden or len(data.missing_patterns)
     # Where no row is rare, hardly any is still unseen (Good 1953), and there is nothing to generalise to.
     if not data.is_sample or data.counts.min() >= OFTEN:
-        return replace(settings, l2=_BARELY_FINITE * bool(len(data.rows) < 2**shape.n_visible and may_run_away)), task.start
+        return replace(
+            settings, l2=_BARELY_FINITE * bool(len(data.rows) < 2**shape.n_visible and may_run_away)
+        ), task.start
     if shape.n_parameters / (2 * data.size) <= Defaults.harmless_overfit:
         return replace(settings, l2=Defaults.weak_precision / data.size * bool(may_run_away)), task.start
     updates = settings.updates
@@ -46,7 +52,9 @@ def with_penalty(
     # A fit that is too short for trials is also too short to overfit much.
     if length < _SHORTEST_TRIAL[settings.optimizer]:
         return _penalised(settings, task, "l2", 0), task.start
-    kind, strength, start = _best_prior(trainer, task, replace(settings, updates=length), layer, deadline)
+    kind, strength, start = _best_prior(trainer, task, trial := replace(settings, updates=length), layer, deadline)
+    if not can_rank(shape, data, trial) and settings.updates * settings.batch_size > _MANY_PASSES * data.size:
+        strength += _UNSEEN_OVERFIT
     return _penalised(settings, task, kind, strength), start
 
 
@@ -75,11 +83,15 @@ def _best_prior(
     def score(kind: str, strength: int, most_trials: int) -> float:
         if (kind, strength) not in scores and len(scores) < most_trials and strength in _STRENGTHS:
             runs = [trial(index, kind, strength) for index in range(len(folds))]
-            scores[kind, strength], models[kind, strength] = sum(run.kept[VALIDATION] for run in runs), runs[0].parameters
+            scores[kind, strength], models[kind, strength] = (
+                sum(run.kept[VALIDATION] for run in runs),
+                runs[0].parameters,
+            )
         return scores.get((kind, strength), -np.inf)
 
     strength = 0
-    for kind, most in (("l2", _MOST_TRIALS - 3), ("l1", _MOST_TRIALS)):
+    # The pseudo-likelihood is blind to the weights of modes, so it cannot see what L1's few large weights cost.
+    for kind, most in [("l2", _MOST_TRIALS - 3), ("l1", _MOST_TRIALS)][: 1 + can_rank(task.shape, task.data, settings)]:
         step = 1 if score(kind, strength, most) < score(kind, strength + 1, most) else -1
         while score(kind, strength + step, most) > score(kind, strength, most):
             strength += step
@@ -96,7 +108,15 @@ def best_of(trainer: Trainer, task: TrainingTask, settings: Settings, layer: int
     runs: list[TrainingRun] = []
     for start in range(restarts):
         note, rng = f"start {start + 1} of {restarts}" * (restarts > 1), trainer.rng(layer, _STARTS, start)
-        runs.append(trainer.run(task._replace(start=None) if start and task.is_fresh else task, settings, rng, note, share_of(deadline, 1)))
+        runs.append(
+            trainer.run(
+                task._replace(start=None) if start and task.is_fresh else task,
+                settings,
+                rng,
+                note,
+                share_of(deadline, 1),
+            )
+        )
         if runs[-1].kept[TRAIN] > perfect - _AS_GOOD_AS_PERFECT or deadline.remaining <= 0:
             break
     if task.validation is not None:

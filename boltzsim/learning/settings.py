@@ -24,6 +24,9 @@ class Defaults:
     updates_per_row, updates_per_parameter = 20, 100
     fewest_updates, most_updates = 4000, 30_000  # within these bounds,
     training_seconds = 15.0  # and as far as this allows, but never under half the fewest.
+    # More passes over the rows only carve modes around single ones, whose weights cannot be put right unless the RBM
+    # can be summed. The time that is then left over goes into more sweeps for each update.
+    most_passes, most_sweeps = 300, 12
     # Gradients are exact if this many cost less than that fit, without and with hidden units,
     exact_gradients = 300, 2000
     longest_sum = 2.0  # and nothing is summed that takes more seconds than this.
@@ -46,7 +49,7 @@ class Settings:
     optimizer: str = "auto"
     updates: Any = None
     learning_rate: Any = None
-    k: int = 1
+    k: Any = None
     batch_size: Any = None
     chains: Any = None
     centered: bool = True
@@ -58,7 +61,6 @@ class Settings:
         clean: dict[str, Any] = {
             "method": one_of(self.method, "method", METHODS),
             "optimizer": one_of(self.optimizer, "optimizer", OPTIMIZERS),
-            "k": whole_number(self.k, "k"),
             "centered": bool(self.centered),
         }
         for name in (field.name for field in fields(self) if field.name not in clean):
@@ -75,7 +77,7 @@ class Settings:
 
 def sweep_seconds(shape: Parameters) -> float:
     """Of one chain on one core."""
-    return 1e-7 + 1e-9 * shape.n_units + 1.5e-11 * shape.weights.size
+    return 1e-7 + 1e-9 * shape.n_units + 1.5e-11 * shape.weights.size / (1 + 2 * shape.restricted)
 
 
 def training_seconds(shape: Parameters, data: Observations, settings: Settings) -> float:
@@ -89,10 +91,16 @@ def training_seconds(shape: Parameters, data: Observations, settings: Settings) 
     sweeps = settings.k * (rungs_for(shape) if settings.method == "tempering" else 1)
     if shape.restricted:
         return (
-            settings.updates * (settings.batch_size + settings.chains * sweeps) * (2e-7 + 1.2e-11 * shape.weights.size)
+            settings.updates
+            * (settings.batch_size + settings.chains * (0.4 + 0.6 * sweeps))
+            * (2e-7 + 1.2e-11 * shape.weights.size)
         )
     chain = (3 + sweeps) * sweep_seconds(shape) + 3e-11 * shape.weights.size
     return settings.updates * (2e-4 * (1 + (shape.n_hidden > 0)) + settings.chains * chain)
+
+
+def is_summable(shape: Parameters, data: Observations) -> bool:
+    return exact_seconds(shape, len(data.rows)) <= Defaults.longest_sum
 
 
 def rungs_for(shape: Parameters) -> int:
@@ -105,7 +113,7 @@ def chain_method(shape: Parameters) -> str:
 
 
 def start_spread(shape: Parameters, settings: Settings) -> float:
-    """Of the first weights. Sampling noise breaks the symmetry between hidden units, given time; else the start must."""
+    """Of the first weights. They must tell hidden units apart, unless sampling noise has the time to."""
     if settings.method not in SAMPLED_METHODS:
         return 2 / np.sqrt(shape.n_visible)
     return max(0.01, min(1, 500 / settings.updates) * 2 / np.sqrt(max(shape.weights.shape)))
@@ -122,13 +130,17 @@ def _with_method(options: Settings, method: str, shape: Parameters, data: Observ
         1.0, np.sqrt(16 / max(shape.n_hidden, 1)), 200 / shape.n_units if not shape.restricted else 1
     )
     rate *= (10 if optimizer == "momentum" else 1) * (1 if is_sampled else 4) * (1 if is_fresh else 0.25)
-    chosen = Settings(
-        method, optimizer, 1, options.learning_rate or rate, options.k, batch_size, chains, options.centered
-    )
+    k = options.k or 1
+    chosen = Settings(method, optimizer, 1, options.learning_rate or rate, k, batch_size, chains, options.centered)
     if is_sampled:
         wanted = min(Defaults.updates_per_parameter * shape.n_parameters, Defaults.updates_per_row * data.size)
         affordable = max(Defaults.fewest_updates / 2, Defaults.training_seconds / training_seconds(shape, data, chosen))
         updates = min(np.clip(wanted, Defaults.fewest_updates, Defaults.most_updates), affordable)
+        passes = max(Defaults.fewest_updates, Defaults.most_passes * len(data.rows) / batch_size)
+        if shape.restricted and passes < updates and not (options.updates or options.k or is_summable(shape, data)):
+            updates, sweeps = passes, range(1, Defaults.most_sweeps + 1)
+            costs = [passes * training_seconds(shape, data, replace(chosen, k=k)) for k in sweeps]
+            chosen = replace(chosen, k=max(1, int(np.searchsorted(costs, Defaults.training_seconds))))
     else:
         # With hidden units and many rows, L-BFGS gains more from another start than from a longer one.
         updates = 500 if optimizer == "lbfgs" and shape.n_hidden and len(data.rows) > 100 else 2000
@@ -141,7 +153,7 @@ def resolve(options: Settings, shape: Parameters, data: Observations, *, is_fres
     if method == "auto":
         sampled = _with_method(Settings(), chain_method(shape), shape, data, is_fresh)
         is_cheaper = seconds * Defaults.exact_gradients[shape.n_hidden > 0] <= training_seconds(shape, data, sampled)
-        wants_chains = options.k > 1 or options.chains or (options.batch_size and shape.n_hidden)
+        wants_chains = (options.k or 1) > 1 or options.chains or (options.batch_size and shape.n_hidden)
         method = "exact" if options.optimizer == "lbfgs" or (is_cheaper and not wants_chains) else sampled.method
     if method == "exact" and seconds > Defaults.longest_sum:
         raise InputError(

@@ -15,7 +15,7 @@ from boltzsim.learning.gradients import Arrays, learner_for
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.parameters import Parameters
 from boltzsim.learning.phases import FEWEST_CHAINS, FEWEST_STEPS, weigh_phases
-from boltzsim.learning.scoring import Scorer
+from boltzsim.learning.scoring import Scorer, can_rank
 from boltzsim.learning.settings import Defaults, Settings, start_spread, sweep_seconds, training_seconds
 
 CURVES = ("update", "pseudo_likelihood", "train_log_likelihood", "validation_log_likelihood")
@@ -24,7 +24,7 @@ UPDATE, PSEUDO, TRAIN, VALIDATION = range(len(CURVES))
 _HIDDEN_ON_AT_FIRST = 24  # A large layer that starts sparse stays so, and then both scores better and runs faster.
 _RECORDS = 16
 _PATIENCE = 4
-_TRIAL_PROBES = 8000
+_TRIAL_PROBES = 24_000
 _SECONDS_TO_PREPARE_A_SEARCH = 0.02
 _UPDATES_BETWEEN_CHECKS = 64
 _RUNAWAY_WEIGHT = 1e3  # in units of kT; odds of e**1000 describe no data
@@ -164,7 +164,7 @@ class Trainer:
         # Closer together at first, where the curve is steep.
         marks = np.unique(np.round(settings.updates * np.linspace(is_trial, 1, _RECORDS + 1) ** 2))
         seconds = min(training_seconds(start, task.data, settings), deadline.limit)
-        scorer = Scorer(start, task.data, seconds / 4 / len(marks), int(rng.integers(2**53)), self.workers)
+        scorer = Scorer(start, task.data, seconds / len(marks), int(rng.integers(2**53)), self.workers)
         searches, search_seed = _n_searches(start, settings, seconds), int(rng.integers(2**53))
         learner: Any = learner_for(start, task.data, settings, rng, self.workers)
         done, searched, best, records = 0, 0, start, np.empty((0, len(CURVES)))
@@ -191,7 +191,7 @@ class Trainer:
             if (ended or position >= next_mark) and done not in records[:, UPDATE]:
                 parameters = pin_constant_columns(parameters, task.data) if task.is_fresh else parameters
                 is_ranked = ended and settings.restarts > 1
-                records = np.vstack([records, _record(done, parameters, task, scorer, is_trial, is_ranked)])
+                records = np.vstack([records, _record(done, parameters, task, settings, scorer, is_trial, is_ranked)])
                 best = parameters if _best(records) == len(records) - 1 else best
                 next_mark, ended = float(marks[marks > position].min(initial=np.inf)), ended or _overfits(records)
             if ended:
@@ -220,13 +220,19 @@ def _n_searches(shape: Parameters, settings: Settings, seconds: float) -> int:
 
 
 def _record(
-    done: int, parameters: Parameters, task: TrainingTask, scorer: Scorer, is_trial: bool, is_ranked: bool
+    done: int,
+    parameters: Parameters,
+    task: TrainingTask,
+    settings: Settings,
+    scorer: Scorer,
+    is_trial: bool,
+    is_ranked: bool,
 ) -> np.ndarray:
     record, held = np.array([done, np.nan, np.nan, np.nan]), task.validation
     if is_trial and held is not None:
         record[VALIDATION] = (
             scorer.log_likelihoods(parameters, held)[0]
-            if scorer.can_rank
+            if can_rank(parameters, task.data, settings)
             else scorer.pseudo_likelihood(parameters, held, _TRIAL_PROBES)
         )
         return record

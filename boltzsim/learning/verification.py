@@ -26,7 +26,13 @@ from boltzsim.learning.settings import SAMPLED_METHODS, Defaults, Settings, swee
 from boltzsim.learning.sums import SECONDS_PER_TERM, clamped, exact_seconds, row_terms, softplus
 from boltzsim.learning.training import pin_constant_columns
 
-_EFFECTIVE_STATES = 2000  # Gives the weight of a phase to about 0.01.
+_ROUNDS = 0.04, 0.08, 0.16, 0.72  # shares of the work of weighing the phases
+_MOST_CHAINS = 12_000  # in all rounds; they give the weight of a phase to about 0.01
+_MOST_STEPS = 400  # and one for each unit. More chains then gain more, since a phase's own valleys differ in weight.
+_CHECKING_CHAINS = 4000
+_COST_OF_CHECKS = 10  # A checked estimate, with its search and its strata, against plain annealing of those chains.
+_SWEEPS_OF_A_FIRST_ROUND, _GROWTH = 12_000, 1.6  # The estimates' annealing has made about this × growth^rounds sweeps.
+_WORTH_BALANCING = 0.5  # seconds of training
 _FEWEST_ROWS, _CLAMPED_PASSES, _MOST_SUMMED_HIDDEN = 2048, 16, 14
 _CHECK_IS_CHEAP = 3.0  # seconds that a checked estimate may take after any fit
 _FULL_CHECKS_FROM = 5.0  # seconds of training
@@ -71,12 +77,11 @@ def verified(
         Defaults.checking_share * trained * min(1, trained / _FULL_CHECKS_FROM), max(deadline.remaining, 0) / 2
     )
     is_summed = exact_seconds(parameters, len(data.rows)) <= min(Defaults.longest_sum, max(deadline.remaining, 0.1))
-    candidates = [parameters]
+    candidates, may_shift = [parameters], settings.method in SAMPLED_METHODS
     # A summed model needs no annealing unless chains trained it, and for long enough to pay for it.
-    if not is_summed or (settings.method in SAMPLED_METHODS and trained > 0.5):
-        phases = _weighed(parameters, data, seconds, rng, workers, only_if_slow=is_summed)
-        if settings.method in SAMPLED_METHODS and (shift := balanced(parameters, phases, data))[0] is not parameters:
-            candidates, phases = [shift[0], parameters], shift[1]
+    if not is_summed or (may_shift and trained > _WORTH_BALANCING):
+        parameters, phases = _with_phases_balanced(parameters, data, seconds, may_shift, rng, workers)
+        candidates += [parameters] * (parameters is not candidates[0])
     if is_summed:
         found = [
             Measured(each, value, 0.0, gaps, _everywhere(0))
@@ -85,13 +90,12 @@ def verified(
         ]
         return max(found, key=lambda measured: measured.log_likelihood)
 
-    parameters = candidates[0]
     log_weight, weight_err, of_data, data_err = _data_side(parameters, data, seconds / 4, rng, workers)
-    # Annealing that passes the checks of the estimates needs about this much work.
-    needed = 2 * _EFFECTIVE_STATES * sweep_seconds(parameters) * phases.steps * max(1, phases.variance)
+    sweeps = _CHECKING_CHAINS * phases.steps * max(1, phases.variance)
+    needed = _COST_OF_CHECKS * sweeps * sweep_seconds(parameters)
     unchecked = f"checking the model would take about {needed:.0f} s more"
     if needed <= (deadline.remaining if np.isfinite(deadline.limit) else max(seconds, _CHECK_IS_CHEAP)):
-        estimate = _estimate(parameters, data, needed, rng, workers, deadline)
+        estimate = _estimate(parameters, data, sweeps, rng, workers, deadline)
         if not isinstance(estimate, str):
             log_z, log_z_err, of_model, errors = estimate
             errors = Moments(np.hypot(errors.pairs, data_err), np.hypot(errors.means, data_err))
@@ -104,24 +108,29 @@ def verified(
     return Measured(parameters, log_weight - phases.log_z, np.hypot(noise, weight_err), gaps, errors, unchecked)
 
 
-def _weighed(
+def _with_phases_balanced(
     parameters: Parameters,
     data: Observations,
     seconds: float,
+    may_shift: bool,
     rng: np.random.Generator,
     workers: Workers,
-    only_if_slow: bool,
-) -> Phases:
-    """A pilot run says how many steps bring the variance of the log weights to 1, near which annealing pays best."""
-    work = seconds / sweep_seconds(parameters)
-    steps = int(np.clip(work / 20 / FEWEST_CHAINS, FEWEST_STEPS, FEWEST_STEPS + 2 * parameters.n_units))
-    pilot = weigh_phases(parameters, data, min(work / 20, 4 * FEWEST_CHAINS * steps), steps, rng, workers)
-    if work < 4 * FEWEST_CHAINS * steps or (only_if_slow and not len(pilot.slow)):
-        return pilot
-    steps = int(min(steps * max(1, 1.5 * pilot.variance), work / 2 / FEWEST_CHAINS))
-    return weigh_phases(
-        parameters, data, min(work, (3 if len(pilot.slow) else 1) * _EFFECTIVE_STATES * steps), steps, rng, workers
-    )
+) -> tuple[Parameters, Phases]:
+    """Weighs and balances in rounds of growing work, since a phase that is far too light is weighed only roughly.
+
+    Each round says how many steps bring the variance of the log weights to about 1, where annealing pays best.
+    """
+    work, longest = seconds / sweep_seconds(parameters), _MOST_STEPS + parameters.n_units
+    steps = longest // 2
+    for share in _ROUNDS:
+        steps = int(np.clip(min(steps, share * work / FEWEST_CHAINS), FEWEST_STEPS, longest))
+        phases = weigh_phases(parameters, data, share * min(work, _MOST_CHAINS * steps), steps, rng, workers)
+        if may_shift:
+            parameters, phases = balanced(parameters, phases, data)
+        if not (may_shift and len(phases.slow)) or work < 4 * FEWEST_CHAINS * FEWEST_STEPS / _ROUNDS[1]:
+            break
+        steps = max(3 * steps // 4, int(1.5 * steps * phases.variance))
+    return parameters, phases
 
 
 def _moments(parameters: Parameters, phases: Phases) -> Moments:
@@ -161,7 +170,7 @@ def _data_side(
 def _estimate(
     parameters: Parameters,
     data: Observations,
-    seconds: float,
+    sweeps: float,
     rng: np.random.Generator,
     workers: Workers,
     deadline: Deadline,
@@ -169,7 +178,8 @@ def _estimate(
     """ln Z and the model's moments, each with its errors; or why they are withheld."""
     effort: dict[str, Any] = {"rtol": 0.03, "time_limit": max(deadline.remaining, 0.1)}
     if not np.isfinite(deadline.limit):
-        effort = {"method": "ais", "rounds": ROUNDS}
+        rounds = np.log(sweeps / _SWEEPS_OF_A_FIRST_ROUND) / np.log(_GROWTH)
+        effort = {"method": "ais", "rounds": round(rounds)}
     try:
         with warnings.catch_warnings(action="ignore", category=WithheldWarning):
             found = thermodynamics(
@@ -192,6 +202,3 @@ def _estimate(
         return Moments(pairs[parameters.left, parameters.right], found[f"unit_mean{suffix}"].values)
 
     return found["log_z"].item(), found["log_z_err"].item(), moments(""), moments("_err")
-
-
-ROUNDS = 8

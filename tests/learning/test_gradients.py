@@ -129,10 +129,10 @@ def test_a_compiled_step_is_the_plain_rule_on_centred_parameters(optimizer, n_hi
     rng, rate, l2 = np.random.default_rng(0), 0.05, 0.3
     parameters, means = random_parameters(19, n_hidden, restricted, rng), rng.random(19)
     data = Observations.of((rng.random((9, 19)) < means).view(np.int8))
-    learner = learner_for(parameters, data, Settings("exact", optimizer), rng, Workers(1))
+    learner = learner_for(parameters, data, Settings("exact", optimizer, l2=l2), rng, Workers(1))
     gaps = Moments(*random_parameters(19, n_hidden, restricted, rng)[:2])
     learner.optimizer.set_gradient(*gaps)
-    learner.optimizer.step(rate, 1, 0.0, l2)
+    learner.optimizer.step(rate, 1)
 
     centres, left, right = parameters.typical_means(data.means), parameters.left, parameters.right
     slope = gaps.pairs - np.outer(centres[left], gaps.means[right]) - np.outer(gaps.means[left], centres[right])
