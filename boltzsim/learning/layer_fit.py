@@ -77,7 +77,10 @@ def fit_layer(
         measured, update = baseline, 0
         # With hidden units a zero gradient there proves nothing: it is a saddle point.
         if status != CONVERGED and task.shape.n_hidden:
-            status, reason = IMPRECISE, f"the trained model was no better than independent units, which are given; {advice(settings)}"
+            status, reason = (
+                IMPRECISE,
+                f"the trained model was no better than independent units, which are given; {advice(settings)}",
+            )
         else:
             status, reason = verdict(baseline, data, settings)
         if deficit > _NOISE_OF_TRAINING:

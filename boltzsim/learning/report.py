@@ -52,7 +52,9 @@ def advice(settings: Settings) -> str:
         return 'the pseudo-likelihood does not weigh modes, so try method="auto"'
     if settings.method in ("cd", "tempering"):
         return 'try method="auto", or more updates'
-    return "try more updates, or leave them out and give a time_limit" + ', with method="auto"' * (settings.method == "pcd")
+    return "try more updates, or leave them out and give a time_limit" + ', with method="auto"' * (
+        settings.method == "pcd"
+    )
 
 
 def verdict(measured: Measured, data: Observations, settings: Settings) -> tuple[str, str]:

@@ -212,3 +212,15 @@ def test_a_full_disk_does_not_cost_the_printed_result(run, monkeypatch):
     monkeypatch.setattr(bs, "save", save)
     done = run("logz ising:4x4 --kT 1 --out z.h5")
     assert done.status == 1 and "32.698721" in done.out and re.fullmatch("error: .*No space left.*\n", done.err)
+
+
+def test_a_failed_fit_exits_with_3_and_is_not_ranked(run):
+    rows = np.random.default_rng(0).integers(2, size=(400, 1)) ^ (np.random.default_rng(1).random((400, 8)) < 0.02)
+    np.savetxt("twins.csv", rows, "%d", ",")
+    failed = run("fit twins.csv --kT 1 --model bm --method pcd --updates 1 --seed 0 --out fit.h5")
+    assert failed.status == 3 and "failed" in failed.out and bs.load("fit.h5").history.status == "failed"
+    assert run("fit twins.csv --kT 1 --model bm --time-limit 20 --seed 0").status == 0
+    compared = run("compare twins.csv --kT 1 --updates 1 --seeds 1 --seed 0")
+    assert compared.status == 3 and "withheld" in compared.out and "nothing is ranked" in compared.out
+    sound = run("compare twins.csv --kT 1 --updates 300 --seeds 2 --seed 0")
+    assert sound.status == 0 and "± over seeds" in sound.out and "nats" in sound.out

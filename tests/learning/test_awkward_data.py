@@ -114,7 +114,8 @@ def test_missing_patterns_are_those_of_a_plain_count(rows):
     [
         (ROWS[:8], False),
         (ROWS[:9], True),
-        (np.tile(np.unique(ROWS, axis=0)[:12], (2, 1)), False),
+        (np.tile(np.unique(ROWS, axis=0)[:12], (2, 1)), True),
+        (np.tile(np.unique(ROWS, axis=0)[:12], (5, 1)), False),
         (twins.BARS_AND_STRIPES, False),
         (np.eye(12), False),
         (np.concatenate([ROWS[:20], 1 - ROWS[:20]]), True),

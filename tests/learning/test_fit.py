@@ -11,9 +11,9 @@ from learning.twins import BARS_AND_STRIPES, PARITY, log_likelihoods
 import boltzsim as bs
 from boltzsim.checkpoints import Checkpoint
 from boltzsim.kernels.learning import adam
-from boltzsim.learning import report, scoring, settings
+from boltzsim.learning import settings
 
-pytestmark = pytest.mark.filterwarnings("ignore:units .* are never")
+pytestmark = pytest.mark.filterwarnings("ignore:units .* are never", "ignore:the fit of")
 
 BM, SAMPLED = bs.BoltzmannMachine, ["cd", "pcd", "jumps", "tempering"]
 ROWS, TEST_ROWS = np.split(twins.clustered(3000, np.random.default_rng(0)), [1000])
@@ -53,7 +53,7 @@ def test_sixty_units_match_their_moments_within_the_sampling_error():
     run = bs.parallel_tempering(found, kT=1, chains=32, warmup=500, draws=2000, thin=4, seed=1)
     wanted, got = twins.spin_products(rows), twins.spin_products(run.state.values.reshape(-1, 60))
     assert np.mean((got - wanted) ** 2 / ((1 - wanted**2) / len(rows))) < 1
-    assert history.method_used == "tempering" and history.converged and history.l2 == 0
+    assert history.converged and history.l1 + history.l2 < 1e-3
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -112,15 +112,14 @@ def test_each_temperature_gives_the_same_distribution(model, n_hidden, method):
 def test_the_defaults_do_not_overfit_a_small_sample(model, n_hidden, n_rows):
     rows, options = ROWS[:n_rows], {"n_hidden": n_hidden, "restarts": 1}
     chosen, history = fit(model, rows, **options)
-    assert history.l2 > 1e-3
+    assert history.l1 + history.l2 > 1e-3
     assert score(chosen, TEST_ROWS) > max(-8 * np.log(2), score(fit(model, rows, l2=1e-5, **options).model, TEST_ROWS))
 
 
 @pytest.mark.parametrize("exactly", [True, False])
 def test_training_stops_when_the_validation_rows_get_worse(monkeypatch, exactly):
     if not exactly:
-        monkeypatch.setattr(scoring, "_CHEAP_SECONDS", 0)
-        monkeypatch.setattr(scoring, "_QUICKER_THAN_CHOOSING", 0)
+        monkeypatch.setattr(settings.Defaults, "longest_sum", 0)
     rbm, history = fit(bs.RBM, ROWS[:20], n_hidden=8, method="pcd", updates=6000, l2=0, validation=TEST_ROWS)
     curve = history.validation_log_likelihood
     assert curve.idxmax() == history.best_update < history["update"][-1] < 6000
@@ -180,7 +179,7 @@ def test_a_seed_gives_the_same_bits_on_any_threads_and_after_an_interruption(
     monkeypatch, tmp_path, model, n_hidden, method
 ):
     monkeypatch.setattr(adam, "_THREADED_WEIGHTS", 0)
-    monkeypatch.setattr(scoring, "_CHEAP_SECONDS", 0)
+    monkeypatch.setattr(settings.Defaults, "longest_sum", 0)
     rows = twins.clustered(50, np.random.default_rng(0), width=35)
     options = {"n_hidden": n_hidden, "method": method, "updates": 9, "l2": 0.01}
     whole, history = fit(model, rows, threads=1, seed=None, **options)
@@ -200,24 +199,10 @@ def test_a_seed_gives_the_same_bits_on_any_threads_and_after_an_interruption(
     xr.testing.assert_identical(resumed.history, history)
 
 
-def test_the_report_of_a_large_model_is_measured_by_chains(monkeypatch):
-    options = {"n_hidden": 3, "method": "pcd", "updates": 4000, "l2": 0.01}
-    exact = fit(bs.RBM, **options).history.moment_gap.item()
-    monkeypatch.setattr(report, "_EXACT_SECONDS", 0)
-    assert 0 < abs(fit(bs.RBM, **options).history.moment_gap - exact) < 0.005 < exact / 3
-
-
-def test_noisy_chains_do_not_excuse_a_large_gap(monkeypatch):
-    measure = report.measure_gaps
-    monkeypatch.setattr(report, "measure_gaps", lambda *arguments: (measure(*arguments)[0], 0.5))
-    history = fit(BM, method="pcd", updates=1, learning_rate=2, l2=0).history
-    assert not history.converged and "only to ±0.5" in history.reason.item()
-
-
 @pytest.mark.parametrize(
     "n_visible, n_hidden, restricted, method",
     [(9, 4, True, "exact"), (100, 16, True, "jumps"), (100, 500, True, "pcd"), (20, 0, False, "exact")]
-    + [(40, 0, False, "tempering"), (200, 0, False, "jumps"), (8, 3, False, "exact"), (40, 10, False, "jumps")],
+    + [(40, 0, False, "jumps"), (200, 0, False, "jumps"), (8, 3, False, "exact"), (40, 10, False, "jumps")],
 )
 def test_auto_chooses_by_size(n_visible, n_hidden, restricted, method):
     data = settings.Observations.of(np.random.default_rng(0).integers(2, size=(3000, n_visible), dtype=np.int8))

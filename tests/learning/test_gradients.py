@@ -7,14 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from learning.twins import log_likelihoods, random_bm
 from scipy.special import expit
-from scipy.stats import t
+from scipy.stats import chisquare, t
 
 import boltzsim as bs
 from boltzsim.core.threads import Workers
+from boltzsim.kernels.learning.exchanges import exchanged
 from boltzsim.learning import gradients, objectives, sums
 from boltzsim.learning.gradients import learner_for
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.parameters import Moments, Parameters
+from boltzsim.learning.phases import weigh_phases
 from boltzsim.learning.settings import Settings
 
 FALSE_ALARM = 1e-4
@@ -91,6 +93,7 @@ def sampled_p_value(method, n_hidden, restricted):
     # A chain that starts from the data needs many sweeps to forget them.
     settings = Settings(method, "adam", 1, 0.0, 30 if method == "cd" else 2, batch_size=96, chains=64)
     learner = learner_for(parameters, data, settings, rng, workers)
+    learner.heed(weigh_phases(parameters, data, 1e6, 100, rng, workers), rng)
     exact, errors = objectives.likelihood(data, workers)(parameters)[1], []
     for done in range(41 * 12):
         learner.set_gradient(done)
@@ -141,3 +144,13 @@ def test_a_compiled_step_is_the_plain_rule_on_centred_parameters(optimizer, n_hi
     biases = parameters.biases + rate * rule(gaps.means) - parameters._replace(weights=moves).inputs(centres)
     np.testing.assert_allclose(learner.parameters().weights, parameters.weights + moves, atol=1e-4)
     np.testing.assert_allclose(learner.parameters().biases, biases, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_units", [7, 18])
+def test_exchanges_reach_the_distribution_among_states_with_as_many_units_on(n_units):
+    rng = np.random.default_rng(0)
+    model, pairs = random_bm(n_units, 0, rng, 0.7), np.transpose(np.triu_indices(n_units, 1))
+    states = np.eye(n_units, dtype=bool)[pairs].any(axis=1)
+    ends = exchanged(np.tile(states[0], (40_000, 1)), model.weights, model.biases, 40, rng)
+    counts, chances = (ends @ states.T.astype(int) == 2).sum(axis=0), np.exp(-naive.energy(model, states.astype(int)))
+    assert (ends.sum(axis=1) == 2).all() and chisquare(counts, 40_000 * chances / chances.sum()).pvalue > FALSE_ALARM
