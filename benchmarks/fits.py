@@ -7,7 +7,7 @@ import gzip
 import sys
 import warnings
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -170,6 +170,11 @@ def digits(sizes=(100, 200, 500), seeds=range(3)):
             yield n_hidden, seed, f"{taken:.0f}", f"{is_one(rows).mean():.3f}", share, likelihood, f"{scoring:.0f}"
 
 
+def _feed(estimator, batches):
+    for batch in batches:
+        estimator.partial_fit(batch)
+
+
 def speed():
     from sklearn.neural_network import BernoulliRBM as Theirs
 
@@ -186,10 +191,7 @@ def speed():
         yield f"1,000 updates of 784x500 on {n_rows:,} rows", f"{own:.2f}", f"{peer:.2f}", f"{peer / own:.1f}x"
     for n_visible, n_hidden in ((16, 8), (64, 64), (784, 256)):
         batches = np.split(images[:3000, 392 - n_visible // 2 : 392 + n_visible // 2].astype(float), 300)
-        own, peer = (
-            seconds(lambda rbm=kind(n_hidden), batches=batches: [*map(rbm.partial_fit, batches)], 5)
-            for kind in (Ours, Theirs)
-        )
+        own, peer = (seconds(partial(_feed, kind(n_hidden), batches), 5) for kind in (Ours, Theirs))
         yield (
             f"300 partial_fits of {n_visible}x{n_hidden} on 10 rows",
             f"{own:.3f}",

@@ -110,7 +110,8 @@ def weigh_phases(
 
     early, late = relaxed(), relaxed()
     slow = _slow_directions(early[:, :split], late[:, :split], rng)
-    members = _members(late[:, :split] @ slow.T, len(slow) + 1, rng)
+    # Splitting a phase does no harm and merging two does, so there are clusters to spare.
+    members = _members(late[:, :split] @ slow.T, len(slow) + 1 + min(2 * len(slow), 4), rng)
     sizes = members.sum(axis=1, keepdims=True)
     # Half of the chains are shared out evenly, and half as the relaxed ones are.
     each = np.ceil(n_chains / 2 * (1 / len(members) + sizes[:, 0] / n_relaxed)).astype(int)

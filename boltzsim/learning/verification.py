@@ -5,7 +5,6 @@ A small model is summed. A larger one first gets the weights of its phases put r
 """
 
 import warnings
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,7 +89,7 @@ def verified(
         ]
         return max(found, key=lambda measured: measured.log_likelihood)
 
-    log_weight, weight_err, of_data, data_err = _data_side(parameters, data, seconds / 4, rng, workers)
+    log_weight, weight_err, of_data, data_err = _data_side(parameters, data, seconds / 20, rng, workers)
     sweeps = _CHECKING_CHAINS * phases.steps * max(1, phases.variance)
     needed = _COST_OF_CHECKS * sweeps * sweep_seconds(parameters)
     unchecked = f"checking the model would take about {needed:.0f} s more"
@@ -159,7 +158,7 @@ def _data_side(
     if not is_sampled:
         return log_weight, error, data_moments(parameters, data)[1], noise / 2
     chains = BoltzmannAscent(
-        parameters, data, replace(Settings("pcd", "adam"), batch_size=_FEWEST_ROWS, chains=1), rng, workers
+        parameters, data, Settings("pcd", "adam", k=1, batch_size=_FEWEST_ROWS, chains=1), rng, workers
     )
     moments = Moments(np.zeros(1), np.zeros(1))
     for done in range(2 * _CLAMPED_PASSES):

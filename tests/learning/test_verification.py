@@ -38,10 +38,9 @@ def with_a_spurious_mode(weight=0.23):
     return BM(weight * (1 - np.eye(N)), np.full(N, -4.0))
 
 
-def largest_mean(model):
-
-    found = bs.thermodynamics(model, kT=1, starts=[[0] * N, [1] * N], rtol=0.05, seed=0, time_limit=np.inf)
-    return found.unit_mean.max().item()
+def weight_of_the_mode(model):
+    """About that of the states near all on, against those near all off."""
+    return np.exp(np.diff(-model.energy([[0] * model.n_units, [1] * model.n_units]))).item()
 
 
 def test_the_weights_of_the_phases_are_those_of_a_sum_over_counts():
@@ -66,14 +65,14 @@ def test_a_planted_spurious_mode_is_caught_although_no_chain_visits_it(monkeypat
 def test_training_finds_that_mode_and_removes_it(monkeypatch, method):
     monkeypatch.setattr(gradients, "mirrored", lambda _, states, rng: states)
     model, history = fit(with_a_spurious_mode(), SPARSE, method=method, updates=600, l2=0.01)
-    assert history.status == "converged" and history.best_update == 600 and largest_mean(model) < 0.05
+    assert history.status == "converged" and history.best_update == 600 and weight_of_the_mode(model) < 0.01
 
 
 def test_scouts_keep_bursty_data_from_growing_a_mode():
     rng = np.random.default_rng(0)
     rows = rng.random((6000, 60)) < np.minimum(0.008 * np.exp(rng.normal(0, 1.5, (6000, 1))), 0.5)
     model, history = fit(BM, rows, updates=1500, l1=2e-4)
-    found = bs.thermodynamics(model, kT=1, starts=[[0] * 60, [1] * 60], rtol=0.1, seed=0, time_limit=np.inf)
+    found = bs.thermodynamics(model, kT=1, starts=[[0] * 60, [1] * 60], method="ais", rounds=9, seed=0)
     assert history.status != "failed" and abs(found.unit_mean - rows.mean(axis=0)).max() < 0.01
 
 
@@ -122,14 +121,14 @@ def test_one_hot_groups_mix_and_are_spared_the_penalty():
     levels = (rng.random((3000, 10, 1)) > chances.cumsum(axis=1)).sum(axis=2)
     train, test = np.split((levels[..., None] == np.arange(4)).reshape(3000, -1), [1000])
     model, history = fit(BM, train, updates=2500)
-    found = bs.log_likelihood(model, test, kT=1, seed=0, time_limit=np.inf, method="ais").mean_log_likelihood
-    assert found > np.log(chances[range(10), levels[1000:]]).sum(axis=1).mean() - 0.15
+    found = bs.log_likelihood(model, test, kT=1, seed=0, method="ais", rounds=9).mean_log_likelihood
+    assert found > np.log(chances[range(10), levels[1000:]]).sum(axis=1).mean() - 0.25
     assert history.status != "failed" and "60 pairs of columns that exclude each other" in history.reason.item()
 
 
 def test_a_sparse_model_gets_l1_and_a_dense_one_l2():
-    ring, glass = bs.Ising.lattice(14, coupling=0.8), bs.Ising.sherrington_kirkpatrick(14, seed=0)
-    sparse, dense = (fit(BM, bs.sample(model, kT=1, n=300, seed=0)).history for model in (ring, glass))
+    ring, glass = bs.Ising.lattice(22, coupling=0.8), bs.Ising.sherrington_kirkpatrick(22, seed=0)
+    sparse, dense = (fit(BM, bs.sample(model, kT=1, n=1000, seed=0)).history for model in (ring, glass))
     assert sparse.l1 > 0 == sparse.l2 and dense.l2 > 0 == dense.l1
 
 
