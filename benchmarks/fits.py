@@ -163,7 +163,7 @@ def digits(sizes=(100, 200, 500), seeds=range(3)):
     for n_hidden in sizes:
         for seed in seeds:
             fit, taken = timed(bs.fit, bs.RBM, rows, n_hidden=n_hidden, seed=seed, **QUIET)
-            found = bs.thermodynamics(fit.model, observe={"ones": is_one}, starts=rows, rtol=0.03, seed=0, **QUIET)
+            found = bs.thermodynamics(fit.model, kT=1, observe={"ones": is_one}, starts=rows, rtol=0.03, seed=0)
             score, scoring = timed(bs.log_likelihood, fit.model, rows, seed=0, **QUIET)
             share = f"{found.ones.item():.3f} ± {found.ones_err.item():.3f}"
             likelihood = f"{score.mean_log_likelihood.item():.2f} ± {score.log_z_err.item():.2f}"

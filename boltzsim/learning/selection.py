@@ -16,9 +16,9 @@ _HELD_OUT, _MOST_FOLDS, _ROWS_IN_ALL_FOLDS = 0.2, 4, 600
 _STRENGTHS = range(-4, 8)
 _MOST_TRIALS, _TRIALS_IN_THE_START = 8, 4  # The shared start is as long as this many trials.
 _SHORTEST_TRIAL = {"lbfgs": 6, "adam": 50, "momentum": 50}
-# Many passes carve modes around single rows. Short trials that are scored by pseudo-likelihood show nothing of that, so
-# their choice is then made 8 times as strong.
-_MANY_PASSES, _UNSEEN_OVERFIT = 100, 1.5
+# Many passes carve modes around single rows, whose weights can be neither put right nor checked. The pseudo-likelihood
+# shows nothing of that, so where it ranks the trials the penalty is raised until their score has lost this share.
+_MANY_PASSES, _SCORE_GIVEN_UP = 100, 0.05
 _AS_GOOD_AS_PERFECT = 0.003
 
 _SPLITS, _TRIALS, _STARTS = range(3)
@@ -52,14 +52,13 @@ def with_penalty(
     # A fit that is too short for trials is also too short to overfit much.
     if length < _SHORTEST_TRIAL[settings.optimizer]:
         return _penalised(settings, task, "l2", 0), task.start
-    kind, strength, start = _best_prior(trainer, task, trial := replace(settings, updates=length), layer, deadline)
-    if not can_rank(shape, data, trial) and settings.updates * settings.batch_size > _MANY_PASSES * data.size:
-        strength += _UNSEEN_OVERFIT
+    is_long = settings.updates * settings.batch_size > _MANY_PASSES * data.size
+    kind, strength, start = _best_prior(trainer, task, replace(settings, updates=length), is_long, layer, deadline)
     return _penalised(settings, task, kind, strength), start
 
 
 def _best_prior(
-    trainer: Trainer, task: TrainingTask, settings: Settings, layer: int, deadline: Deadline
+    trainer: Trainer, task: TrainingTask, settings: Settings, is_long: bool, layer: int, deadline: Deadline
 ) -> tuple[str, float, Parameters]:
     """Climbs the held-out score along L2 and then along L1. Each trial goes on from one shared start."""
     folds = [task]
@@ -89,13 +88,22 @@ def _best_prior(
             )
         return scores.get((kind, strength), -np.inf)
 
-    strength = 0
+    strength, by_likelihood = 0, can_rank(task.shape, task.data, settings)
     # The pseudo-likelihood is blind to the weights of modes, so it cannot see what L1's few large weights cost.
-    for kind, most in [("l2", _MOST_TRIALS - 3), ("l1", _MOST_TRIALS)][: 1 + can_rank(task.shape, task.data, settings)]:
+    for kind, most in [("l2", _MOST_TRIALS - 3), ("l1", _MOST_TRIALS)][: 1 + by_likelihood]:
         step = 1 if score(kind, strength, most) < score(kind, strength + 1, most) else -1
         while score(kind, strength + step, most) > score(kind, strength, most):
             strength += step
     kind, strength = max(scores, key=scores.__getitem__)
+    if is_long and not by_likelihood:
+        least = (1 + _SCORE_GIVEN_UP) * scores[kind, strength]
+        while (worse := score(kind, strength + 1, _MOST_TRIALS)) > least:
+            strength += 1
+        return (
+            kind,
+            strength + (scores[kind, strength] - least) / (scores[kind, strength] - worse),
+            models[kind, strength],
+        )
     weaker, best, stronger = (score(kind, strength + step, 0) for step in (-1, 0, 1))
     # The top of the parabola through the three.
     top = (stronger - weaker) / (2 * bend) if 0 < (bend := 2 * best - weaker - stronger) < np.inf else 0
