@@ -56,7 +56,7 @@ def chow_liu(train, test):
 def scored(name, seeds):
     train, test = split(name)
     runs = [timed(bs.fit, BM, train, seed=seed, **QUIET) for seed in seeds]
-    found = [bs.log_likelihood(fit.model, test, tol=0.02, seed=0, **QUIET) for fit, _ in runs]
+    found = [bs.log_likelihood(fit.model, test, tol=0.03, seed=0, **QUIET) for fit, _ in runs]
     scores = [each.mean_log_likelihood.item() for each in found]
     statuses = ", ".join(
         f"{count} {status}" for status, count in Counter(f.history.status.item() for f, _ in runs).items()

@@ -37,7 +37,9 @@ _MOST_MOVED = 0.1  # A mode that gets more of the chains is pushed down too viol
 class GradientAscent:
     """Steps whose size falls to 0, which averages out the noise of the last ones."""
 
-    _decay = 1  # the power of the share of the run that is left
+    @staticmethod
+    def _decay(progress: float) -> float:
+        return 1 - progress
 
     def __init__(
         self, start: Parameters, data: Observations, settings: Settings, rng: np.random.Generator, workers: Workers
@@ -60,7 +62,7 @@ class GradientAscent:
     def update(self, done: int, progress: float) -> bool:
         """Make the update after `done` others, at `progress` from 0 to 1. There is always something left to gain."""
         self.set_gradient(done)
-        self.optimizer.step(self._settings.learning_rate * (1 - progress) ** self._decay, done + 1)
+        self.optimizer.step(self._settings.learning_rate * self._decay(progress), done + 1)
         return True
 
     def parameters(self) -> Parameters:
@@ -182,7 +184,10 @@ class RbmAscent(GradientAscent):
 class BoltzmannAscent(GradientAscent):
     """In the clamped phase, few hidden units are summed. More are sampled, by a persistent chain for each row."""
 
-    _decay = 2  # All weights together move a mode's weight, so the last steps must be very small.
+    @staticmethod
+    def _decay(progress: float) -> float:
+        """All weights together move a mode's weight, so the last steps must be very small."""
+        return (1 - progress**2) ** 2
 
     def _prepare(self, rng: np.random.Generator) -> None:
         data, settings, split, n_hidden = self._data, self._settings, self._start.n_visible, self._start.n_hidden

@@ -22,6 +22,7 @@ from boltzsim.samplers.system import FullWeights
 FEWEST_STEPS, FEWEST_CHAINS = 64, 128
 _MOST_CHAINS = 8192
 _FEWEST_RELAXED, _MOST_RELAXED = 512, 2048
+_DISTRUST = 3.0  # nats off the mean log weight of a single chain, which may have been lucky
 _SLOW = 0.5  # The autocorrelation, over an eighth of the annealing's sweeps, of a direction that counts as slow.
 
 
@@ -125,16 +126,18 @@ def weigh_phases(
     routes = np.unique(np.arange(len(members)).repeat(each) * len(members) + cells, return_inverse=True)[1]
     counts = np.bincount(routes)[routes]
     typical = np.bincount(routes, log_weights)[routes] / counts
-    says = typical + np.log(counts)
-    for cell in np.unique(cells):
-        says[cells == cell] -= logsumexp(says[cells == cell])
-    variance = np.average(np.square(log_weights - typical), weights=np.exp(says) * np.bincount(cells)[cells])
+    says = typical + np.log(counts) - _DISTRUST / np.sqrt(counts)
+    spreads, log_weights = np.square(log_weights - typical), log_weights + np.log(counts / each.repeat(each))
+    for own in cells == np.unique(cells)[:, None]:
+        says[own] -= logsumexp(says[own])
+        # No chain may hold over 1 / √n of its cell (Ionides 2008): a small bias for a far smaller variance.
+        shares = log_weights[own] + says[own]
+        log_weights[own] = np.minimum(shares, logsumexp(shares) - np.log(own.sum()) / 2)
+    variance = np.average(spreads, weights=np.exp(says) * np.bincount(cells)[cells])
     # The sweeps work in ±1 spins, whose energy is measured from its mean over all states.
-    shift = parameters.share * parameters.weights.sum() / 4 + parameters.biases.sum() / 2
+    log_weights += parameters.share * parameters.weights.sum() / 4 + parameters.biases.sum() / 2
     unseen = members[:, :n_rows].sum(axis=1)[cells] == 0
-    return Phases(
-        states, log_weights + shift + says + np.log(counts / each.repeat(each)), unseen, steps, float(variance), slow
-    )
+    return Phases(states, log_weights, unseen, steps, float(variance), slow)
 
 
 def _annealed(

@@ -20,8 +20,10 @@ def pooled(
     inputs = scouts.astype(np.float32) @ weights + biases
     states = np.vstack([chains, rng.logistic(size=inputs.shape) < inputs], dtype=np.float32)
     log_p = np.einsum("ij,ij->i", states @ (weights / 2), states) + states @ biases
-    # ln Z is the entropy plus the mean of -E.
-    log_p -= entropy + log_p[: len(chains)].mean()
     log_ratios = states @ inputs.T - softplus(inputs).sum(axis=1) - log_p[:, None]
+    # ln Z is the entropy plus the mean of -E. That entropy may be stale, but q / p cannot average over 1 in the chains.
+    peak = log_ratios[: len(chains)].max()
+    highest = -peak - np.log(np.exp(np.maximum(log_ratios[: len(chains)] - peak, -60)).mean())
+    log_ratios += min(entropy + log_p[: len(chains)].mean(), highest)
     shares = 1 / (len(chains) + np.exp(np.clip(log_ratios, -30, 30)).sum(axis=1))
     return states, shares / shares.sum()

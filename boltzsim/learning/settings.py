@@ -29,6 +29,7 @@ class Defaults:
     most_passes, most_sweeps = 300, 12
     # Gradients are exact if this many cost less than that fit, without and with hidden units,
     exact_gradients = 300, 2000
+    quick_fit = 1.0  # or less than this many seconds;
     longest_sum = 2.0  # and nothing is summed that takes more seconds than this.
     batch_size = 128  # As many chains balance the batch's noise; with no batch, 4 times as many pay off.
     learning_rate = 0.02  # For Adam, in kT. It falls with size, since one step moves all of a unit's weights at once.
@@ -152,7 +153,8 @@ def resolve(options: Settings, shape: Parameters, data: Observations, *, is_fres
     seconds, method = exact_seconds(shape, len(data.rows)), options.method
     if method == "auto":
         sampled = _with_method(Settings(), chain_method(shape), shape, data, is_fresh)
-        is_cheaper = seconds * Defaults.exact_gradients[shape.n_hidden > 0] <= training_seconds(shape, data, sampled)
+        budget = max(Defaults.quick_fit, training_seconds(shape, data, sampled))
+        is_cheaper = seconds * Defaults.exact_gradients[shape.n_hidden > 0] <= budget
         wants_chains = (options.k or 1) > 1 or options.chains or (options.batch_size and shape.n_hidden)
         method = "exact" if options.optimizer == "lbfgs" or (is_cheaper and not wants_chains) else sampled.method
     if method == "exact" and seconds > Defaults.longest_sum:

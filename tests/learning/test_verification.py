@@ -133,7 +133,7 @@ def test_a_sparse_model_gets_l1_and_a_dense_one_l2():
 
 
 def test_rows_that_occur_twice_change_nothing_and_are_held_out_together():
-    rows = twins.clustered(60, np.random.default_rng(0), width=14, noise=0.2)
+    rows = twins.clustered(60, np.random.default_rng(0), width=14, noise=0.4)
     assert fit(BM, np.tile(rows, (2, 1))).model == fit(BM, rows).model
     rest, held = Observations.of(np.vstack([rows, rows[:45]]).astype(np.int8)).split(0.2, np.random.default_rng(0))
     assert not set(map(bytes, rest.rows)) & set(map(bytes, held.rows))
