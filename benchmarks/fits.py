@@ -72,7 +72,7 @@ def scored(name, seeds):
 
 
 def visible():
-    return (scored(name, range(5)) for name in ("zebrafish", "accidents", "dna"))
+    return (scored(name, range(5)) for name in ("accidents", "zebrafish", "dna"))
 
 
 def trees():
@@ -138,13 +138,8 @@ def honesty(n_fits=208):
         model, history = bs.fit(kind, rows, n_hidden=n_hidden, seed=index, **options, **QUIET)
         Defaults.longest_sum = usual
         gap, tally = true_gap(model, rows), tallies.setdefault(("summed" if is_summed else "sampled"), Counter())
-        tally.update(
-            [
-                "fits",
-                history.status.item(),
-                *["false"] * (history.converged.item() and gap > 3 * history.moment_gap.item() + 0.01),
-            ]
-        )
+        tally.update(["fits", history.status.item()])
+        tally["false"] += bool(history.converged and gap > 3 * history.moment_gap + 0.01)
     for name, tally in tallies.items():
         yield name, *(tally[key] for key in ("fits", "converged", "imprecise", "failed", "false"))
 

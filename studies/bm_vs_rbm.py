@@ -34,7 +34,7 @@ def systems():
 
 
 def matched_models(train, **options):
-    pairs = [bs.fit_matched(train, n_hidden=n_hidden, **options) for n_hidden in (0, 6)]
+    pairs = [bs.fit_matched(train, n_hidden=n_hidden, seeds=1, **options) for n_hidden in (0, 6)]
     return {f"{kind}, {model.n_hidden or 'no'} hidden": model for pair in pairs for kind, model in pair.items()}
 
 

@@ -135,12 +135,8 @@ class BernoulliRBM(_TheirRBM):
 
     def _step(self, rows: np.ndarray) -> None:
         """Persistent contrastive divergence, centred on the batch. One step is not worth the kernels' set-up."""
-        weights, a, b, uniform = (
-            self.components_,
-            self.intercept_visible_,
-            self.intercept_hidden_,
-            self.random_state_.random_sample,
-        )
+        weights, a, b = self.components_, self.intercept_visible_, self.intercept_hidden_
+        uniform = self.random_state_.random_sample
         on = expit(self.h_samples_ @ weights + a)
         visible = np.concatenate([rows, on])
         visible = (uniform(visible.shape) < visible).astype(weights.dtype)

@@ -72,7 +72,7 @@ def fit(
     from the batch ("cd"), persistent ("pcd"), persistent with jumps between modes ("jumps") or
     tempered ("tempering"); or "pseudolikelihood", with no hidden units. "auto" chooses by size.
 
-    `optimizer` is "adam" or "momentum", whose `learning_rate` falls linearly to 0 over `updates` steps on `batch_size`
+    `optimizer` is "adam" or "momentum", whose `learning_rate` falls to 0 over `updates` steps on `batch_size`
     rows each, or "lbfgs", the default for exact gradients, which stops when it has converged. `centered` measures
     units from their means. `restarts` trains from several starts and keeps the best.
 

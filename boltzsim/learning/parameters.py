@@ -31,7 +31,10 @@ class Moments(NamedTuple):
 
 
 class Parameters(NamedTuple):
-    """`weights` joins the `left` units to the `right` ones: visible to hidden if `restricted`, else all to all."""
+    """Of an RBM or a Boltzmann machine.
+
+    `weights` joins the `left` units to the `right` ones: visible to hidden if `restricted`, else all to all.
+    """
 
     weights: np.ndarray
     biases: np.ndarray

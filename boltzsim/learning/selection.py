@@ -15,6 +15,8 @@ _BARELY_FINITE = 1e-6  # An l2 that keeps the weights finite where the data are 
 _HELD_OUT, _MOST_FOLDS, _ROWS_IN_ALL_FOLDS = 0.2, 4, 600
 _STRENGTHS = range(-4, 8)
 _MOST_TRIALS, _TRIALS_IN_THE_START = 8, 4  # The shared start is as long as this many trials.
+# Sampled trials are noisy by about this many nats a row, which must not carry the choice far from the usual strengths.
+_DOUBT = 0.02
 _SHORTEST_TRIAL = {"lbfgs": 6, "adam": 50, "momentum": 50}
 # Many passes carve modes around single rows, whose weights can be neither put right nor checked. The pseudo-likelihood
 # shows nothing of that, so where it ranks the trials the penalty is raised until their score has lost this share.

@@ -179,7 +179,7 @@ class Trainer:
                 self._finished | learner.snapshot() | own | {"best_weights": best.weights, "best_biases": best.biases}
             )
 
-        next_mark = float(marks[marks > records[:, UPDATE].max(initial=-1)][0])
+        next_mark = float(marks[marks > records[:, UPDATE].max(initial=-1)].min(initial=np.inf))
         has_more = True
         while True:
             # In updates. Under a time limit the schedule follows the clock, wherever that is further on.

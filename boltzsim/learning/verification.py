@@ -33,7 +33,7 @@ _COST_OF_CHECKS = 10  # A checked estimate, with its search and its strata, agai
 _SWEEPS_OF_A_FIRST_ROUND, _GROWTH = 12_000, 1.6  # The estimates' annealing has made about this × growth^rounds sweeps.
 _WORTH_BALANCING = 0.5  # seconds of training
 _FEWEST_ROWS, _CLAMPED_PASSES, _MOST_SUMMED_HIDDEN = 2048, 16, 14
-_CHECK_IS_CHEAP = 3.0  # seconds that a checked estimate may take after any fit
+_WEIGHING_IS_CHEAP, _CHECK_IS_CHEAP = 0.25, 3.0  # seconds that these may take after any fit
 _FULL_CHECKS_FROM = 5.0  # seconds of training
 
 
@@ -72,9 +72,8 @@ def verified(
 ) -> Measured:
     """The parameters that come back may have had their phases balanced."""
     trained = training_seconds(parameters, data, settings)
-    seconds = min(
-        Defaults.checking_share * trained * min(1, trained / _FULL_CHECKS_FROM), max(deadline.remaining, 0) / 2
-    )
+    seconds = max(Defaults.checking_share * trained * min(1, trained / _FULL_CHECKS_FROM), _WEIGHING_IS_CHEAP)
+    seconds = min(seconds, max(deadline.remaining, 0) / 2)
     is_summed = exact_seconds(parameters, len(data.rows)) <= min(Defaults.longest_sum, max(deadline.remaining, 0.1))
     candidates, may_shift = [parameters], settings.method in SAMPLED_METHODS
     # A summed model needs no annealing unless chains trained it, and for long enough to pay for it.
@@ -82,10 +81,10 @@ def verified(
         parameters, phases = _with_phases_balanced(parameters, data, seconds, may_shift, rng, workers)
         candidates += [parameters] * (parameters is not candidates[0])
     if is_summed:
+        objective = likelihood(data, workers)
         found = [
             Measured(each, value, 0.0, gaps, _everywhere(0))
-            for each in candidates
-            for value, gaps in [likelihood(data, workers)(each)]
+            for each, (value, gaps) in zip(candidates, map(objective, candidates), strict=True)
         ]
         return max(found, key=lambda measured: measured.log_likelihood)
 
