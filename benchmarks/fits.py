@@ -17,6 +17,11 @@ from scipy.special import logsumexp
 import boltzsim as bs
 from benchmarks.harness import chosen, data_file, print_machine, print_table, seconds
 from benchmarks.learning import timed, train_and_test
+from boltzsim.core.threads import Workers, serial_blas
+from boltzsim.learning.observations import Observations
+from boltzsim.learning.parameters import Parameters
+from boltzsim.learning.phases import weigh_phases
+from boltzsim.learning.settings import Defaults
 
 BM, QUIET = bs.BoltzmannMachine, {"kT": 1, "threads": 1, "progress": False}
 FILES = {
@@ -121,8 +126,6 @@ def true_gap(model, rows):
 
 def honesty(n_fits=208):
     """Sums are denied to three fits in four, so that they are trained and verified as large models are."""
-    from boltzsim.learning.settings import Defaults
-
     tallies, usual = {}, Defaults.longest_sum
     for index in range(n_fits):
         rng, source = np.random.default_rng(index), ("clusters", "bursts", "one-hot", "glass", "real")[index % 5]
@@ -144,8 +147,8 @@ def honesty(n_fits=208):
         yield name, *(tally[key] for key in ("fits", "converged", "imprecise", "failed", "false"))
 
 
-def digits(sizes=(100, 200, 500), seeds=range(3)):
-    """A state counts as a one if it is nearer to the mean one than to the mean zero."""
+def digits(sizes=(100, 200, 500), seeds=range(3), n_scored=1):
+    """A one is a state that is nearer to the mean one than to the mean zero. Fresh annealing gives their share."""
     labels = np.frombuffer(
         gzip.decompress(data_file("binary/t10k-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8
     )
@@ -158,11 +161,23 @@ def digits(sizes=(100, 200, 500), seeds=range(3)):
     for n_hidden in sizes:
         for seed in seeds:
             fit, taken = timed(bs.fit, bs.RBM, rows, n_hidden=n_hidden, seed=seed, **QUIET)
-            found = bs.thermodynamics(fit.model, kT=1, observe={"ones": is_one}, starts=rows, rtol=0.03, seed=0)
-            score, scoring = timed(bs.log_likelihood, fit.model, rows, seed=0, **QUIET)
-            share = f"{found.ones.item():.3f} ± {found.ones_err.item():.3f}"
-            likelihood = f"{score.mean_log_likelihood.item():.2f} ± {score.log_z_err.item():.2f}"
-            yield n_hidden, seed, f"{taken:.0f}", f"{is_one(rows).mean():.3f}", share, likelihood, f"{scoring:.0f}"
+            with serial_blas:
+                phases = weigh_phases(
+                    Parameters.of(fit.model, 1), Observations.of(rows), 6e6, 1500, np.random.default_rng(1), Workers(1)
+                )
+            share = phases.shares @ (ones := is_one(phases.states))
+            row = (
+                n_hidden,
+                seed,
+                f"{taken:.0f}",
+                f"{is_one(rows).mean():.3f}",
+                f"{share:.3f} ± {np.linalg.norm(phases.shares * (ones - share)):.3f}",
+            )
+            if seed >= n_scored:
+                yield *row, "", ""
+                continue
+            score, scoring = timed(bs.log_likelihood, fit.model, rows, kT=1, seed=0, progress=False)
+            yield *row, f"{score.mean_log_likelihood.item():.2f} ± {score.log_z_err.item():.2f}", f"{scoring:.0f}"
 
 
 def _feed(estimator, batches):

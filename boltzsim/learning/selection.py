@@ -8,7 +8,7 @@ from boltzsim.core.clock import Deadline
 from boltzsim.learning.observations import OFTEN
 from boltzsim.learning.parameters import Parameters
 from boltzsim.learning.scoring import can_rank
-from boltzsim.learning.settings import Defaults, Settings, sparing_exclusions
+from boltzsim.learning.settings import SAMPLED_METHODS, Defaults, Settings, sparing_exclusions
 from boltzsim.learning.training import TRAIN, VALIDATION, Trainer, TrainingRun, TrainingTask, share_of
 
 _BARELY_FINITE = 1e-6  # An l2 that keeps the weights finite where the data are to be learnt by heart.
@@ -84,10 +84,9 @@ def _best_prior(
     def score(kind: str, strength: int, most_trials: int) -> float:
         if (kind, strength) not in scores and len(scores) < most_trials and strength in _STRENGTHS:
             runs = [trial(index, kind, strength) for index in range(len(folds))]
-            scores[kind, strength], models[kind, strength] = (
-                sum(run.kept[VALIDATION] for run in runs),
-                runs[0].parameters,
-            )
+            doubt = _DOUBT * (strength - 0.5) ** 2 * (settings.method in SAMPLED_METHODS)
+            scores[kind, strength] = np.mean([run.kept[VALIDATION] for run in runs]) - doubt
+            models[kind, strength] = runs[0].parameters
         return scores.get((kind, strength), -np.inf)
 
     strength, by_likelihood = 0, can_rank(task.shape, task.data, settings)
