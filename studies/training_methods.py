@@ -5,6 +5,7 @@ the same optimiser and number of updates, with no penalty, at each of several le
 """
 
 import itertools
+import warnings
 from functools import partial
 
 import numpy as np
@@ -41,9 +42,13 @@ def train(data, gradient, rate, repeat, seed, updates):
     training, test = data
     start = bs.RBM(np.random.default_rng(repeat).normal(0, 0.1, (10, training.shape[1])), 0, 0)
     settings = {"optimizer": "adam", "learning_rate": rate, "updates": updates, "l2": 0, "restarts": 1, "seed": seed}
-    rbm, history = bs.fit(start, training, kT=1, **gradient, **settings)
+    # Some of these fits are meant to fail, and the study counts them.
+    with warnings.catch_warnings(action="ignore", category=bs.WithheldWarning):
+        rbm, history = bs.fit(start, training, kT=1, **gradient, **settings)
     final = bs.log_likelihood(rbm, test, kT=1, method="exact").mean_log_likelihood.item()
-    return xr.Dataset({"curve": history.train_log_likelihood, "final": final})
+    return xr.Dataset(
+        {"curve": history.train_log_likelihood, "final": final, "failed": int(history.status == "failed")}
+    )
 
 
 def main():
@@ -74,6 +79,8 @@ def main():
     study.save(figure, f"An RBM with 10 hidden units, over {repeats} starts")
     print(f"\nTest log-likelihood per row at the best rate\n{table(result.final.sel(rate=best).T, 'repeat')}")
     print(f"\nThe best rate\n{best.T.to_pandas().to_string()}")
+    failures = result.failed.mean(["rate", "repeat"]).T.to_pandas().round(2)
+    print(f"\nThe share of fits that failed their check, over all rates\n{failures.to_string()}")
 
 
 if __name__ == "__main__":

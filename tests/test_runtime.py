@@ -28,8 +28,9 @@ def fingerprint(_=None):
 def test_a_read_only_install_without_a_home_samples_and_a_fresh_process_repeats_the_bits(tmp_path):
     shutil.copytree(Path(bs.__file__).parent, tmp_path / "boltzsim", ignore=shutil.ignore_patterns("__pycache__"))
     # Files stand where the cache folders would go, since permissions do not stop root.
-    for blocked in ("home", "boltzsim/kernels/__pycache__"):
-        (tmp_path / blocked).touch()
+    (tmp_path / "home").touch()
+    for package in (tmp_path / "boltzsim").rglob("__init__.py"):
+        package.with_name("__pycache__").touch()
     environment = {
         name: value for name, value in os.environ.items() if name not in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
     }

@@ -123,6 +123,12 @@ def unfound_phases(unfound_share: Any) -> Any:
     return unfound_share > LARGEST_UNCHECKED_SHARE
 
 
+@check("the phases' own runs find less weight than chains that passed their checks")
+def underweighed_phases(surplus: Any, surplus_error: Any) -> Any:
+    """`surplus` is the method's own ln Z less the sum over the strata and the rest. It can only have missed some."""
+    return exceeds(surplus, surplus_error)
+
+
 @check("a single chain holds all the weight")
 def no_error(log_z: Any, error: Any) -> Any:
     return ~np.isfinite(log_z + error)

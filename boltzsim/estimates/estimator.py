@@ -172,6 +172,10 @@ class Estimator:
         evidence["combines_chains"] = np.array(bool(problem.measurements and problem.measurements.across_chains))
         if self.method.gives_log_z:
             evidence |= {"log_z": log_z[0], "error": estimate.error + problem.rounding, "lower": estimate.lower}
+            is_sound = checks.judge(whole.evidence, n_targets) == ""
+            evidence["surplus"] = np.where(is_sound & stratified, whole.log_z[0] - log_z[0], 0)
+            own_error = np.hypot(standard_error(whole.log_z), whole.systematic_error)
+            evidence["surplus_error"] = np.hypot(own_error, evidence["error"])
         estimate.problems = np.where(fails, problems, checks.judge(evidence, n_targets))
 
         relative = np.maximum(np.minimum(standard_error(rest.log_z), 1), np.maximum(10 * rest.independent, 1) ** -0.5)

@@ -131,10 +131,8 @@ def state_quantities(problem: SamplingProblem, estimate: Estimate) -> Quantities
     abs_spread, mean_share = np.sqrt(values["susceptibility"][0] / n), np.sqrt(share * far_share)
     shift = 2 / n * (1 / estimate.draws[0] + flips / chains)
     squared = 4 / n**2 * (1 / estimate.draws[0] + flips**2 / chains)
-    units = (
-        2 * (system.held == 0) * (_UNSEEN_EVENTS / _effective_states(estimate) + share[:, None])
-        + 2 * stiff / chains[:, None]
-    )
+    unseen = np.maximum((system.held == 0) * _UNSEEN_EVENTS / _effective_states(estimate), stiff / chains[:, None])
+    units = 2 * (unseen + (system.held == 0) * share[:, None])
     units *= np.ptp(measurements.model.values) / 2
     m2 = np.maximum(estimate.means["m2"][0], 1e-300)
     allowances = {

@@ -76,6 +76,9 @@ def verdict(measured: Measured, data: Observations, settings: Settings) -> tuple
     elif settings.method in SAMPLED_METHODS:
         # Two standard errors of the data's own least certain moment.
         tolerance = max(_SAMPLED_TOLERANCE, data.size**-0.5)
+    if excess > tolerance >= beyond(noise) and settings.method != "pseudolikelihood":
+        error = measured.gap_errors.worst()
+        return IMPRECISE, f"the check, with errors of {error:.2g}, is too coarse to tell; a time_limit refines it"
     if excess > tolerance:
         more = "try more updates" if settings.method == "pseudolikelihood" else advice(settings)
         return IMPRECISE, f"the gradient is still {slopes.worst():.3g}, over {tolerance:.3g}; {more}"

@@ -28,7 +28,7 @@ from boltzsim.learning.training import pin_constant_columns
 _ROUNDS = 0.04, 0.08, 0.16, 0.72  # shares of the work of weighing the phases
 _MOST_CHAINS = 12_000  # in all rounds; they give the weight of a phase to about 0.01
 _MOST_STEPS = 400  # and one for each unit. More chains then gain more, since a phase's own valleys differ in weight.
-_CHECKING_CHAINS = 4000
+_CHECKING_CHAINS, _MORE_FOR_PHASES = 4000, 4
 _COST_OF_CHECKS = 10  # A checked estimate, with its search and its strata, against plain annealing of those chains.
 _SWEEPS_OF_A_FIRST_ROUND, _GROWTH = 12_000, 1.6  # The estimates' annealing has made about this × growth^rounds sweeps.
 _WORTH_BALANCING = 0.5  # seconds of training
@@ -78,7 +78,7 @@ def verified(
     candidates, may_shift = [parameters], settings.method in SAMPLED_METHODS
     # A summed model needs no annealing unless chains trained it, and for long enough to pay for it.
     if not is_summed or (may_shift and trained > _WORTH_BALANCING):
-        parameters, phases = _with_phases_balanced(parameters, data, seconds, may_shift, rng, workers)
+        parameters, phases = _with_phases_balanced(parameters, data, seconds, settings, rng, workers)
         candidates += [parameters] * (parameters is not candidates[0])
     if is_summed:
         objective = likelihood(data, workers)
@@ -92,7 +92,9 @@ def verified(
     sweeps = _CHECKING_CHAINS * phases.steps * max(1, phases.variance)
     needed = _COST_OF_CHECKS * sweeps * sweep_seconds(parameters)
     unchecked = f"checking the model would take about {needed:.0f} s more"
-    if needed <= (deadline.remaining if np.isfinite(deadline.limit) else max(seconds, _CHECK_IS_CHEAP)):
+    if needed <= (allowed := deadline.remaining if np.isfinite(deadline.limit) else max(seconds, _CHECK_IS_CHEAP)):
+        # Each chain stays in one phase, so it takes many to measure their weights as finely as the verdict needs.
+        sweeps *= min(allowed / needed, _MORE_FOR_PHASES) if len(phases.slow) else 1
         estimate = _estimate(parameters, data, sweeps, rng, workers, deadline)
         if not isinstance(estimate, str):
             log_z, log_z_err, of_model, errors = estimate
@@ -110,7 +112,7 @@ def _with_phases_balanced(
     parameters: Parameters,
     data: Observations,
     seconds: float,
-    may_shift: bool,
+    settings: Settings,
     rng: np.random.Generator,
     workers: Workers,
 ) -> tuple[Parameters, Phases]:
@@ -119,12 +121,12 @@ def _with_phases_balanced(
     Each round says how many steps bring the variance of the log weights to about 1, where annealing pays best.
     """
     work, longest = seconds / sweep_seconds(parameters), _MOST_STEPS + parameters.n_units
-    steps = longest // 2
+    steps, may_shift = longest // 2, settings.method in SAMPLED_METHODS
     for share in _ROUNDS:
         steps = int(np.clip(min(steps, share * work / FEWEST_CHAINS), FEWEST_STEPS, longest))
         phases = weigh_phases(parameters, data, share * min(work, _MOST_CHAINS * steps), steps, rng, workers)
         if may_shift:
-            parameters, phases = balanced(parameters, phases, data)
+            parameters, phases = balanced(parameters, phases, data, settings)
         if not (may_shift and len(phases.slow)) or work < 4 * FEWEST_CHAINS * FEWEST_STEPS / _ROUNDS[1]:
             break
         steps = max(3 * steps // 4, int(1.5 * steps * phases.variance))

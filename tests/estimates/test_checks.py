@@ -11,6 +11,7 @@ import pytest
 
 import boltzsim as bs
 from boltzsim.estimates import checks, search
+from boltzsim.estimates.estimator import Estimator
 from boltzsim.estimates.methods.ais import Annealing
 from boltzsim.estimates.phases.strata import Strata
 
@@ -88,10 +89,33 @@ def with_a_biased_rival(monkeypatch):
     return bs.log_z(WARM, kT=3, method="sampling", tol=1e-6, seed=1)
 
 
-def overlap_across_a_missed_phase(monkeypatch):
-    trap = bs.RBM(np.full((1, 100), 6.0), -1, [-469.345])
+def with_a_stratum(monkeypatch, lost=0.0):
+    """The one phase is counted apart, and its own run finds too little by `lost` nats."""
+    split, parts_of = Strata._split, Estimator._parts_of
+
+    def all_strata(self, *arguments):
+        found = split(self, *arguments)
+        return replace(found, is_stratum=np.ones_like(found.is_stratum))
+
+    def lightened(self, strata):
+        parts = parts_of(self, strata)
+        for part in parts:
+            part.population = replace(part.population, log_weight=part.population.log_weight - lost)
+        return parts
+
+    monkeypatch.setattr(Strata, "_split", all_strata)
+    monkeypatch.setattr(Estimator, "_parts_of", lightened)
+
+
+def with_a_light_stratum(monkeypatch):
+    with_a_stratum(monkeypatch, 0.7)
+    return warm_run("tempering")
+
+
+def overlap_across_a_stratum(monkeypatch):
+    with_a_stratum(monkeypatch)
     overlap = {"q": lambda states: (states[0] * states[1]).mean(axis=-1)}
-    return bs.thermodynamics(trap, kT=1, method="tempering", rounds=6, observe=overlap, seed=1)
+    return bs.thermodynamics(WARM, kT=3, method="tempering", rounds=6, observe=overlap, seed=1)
 
 
 FAULTS = {
@@ -108,7 +132,8 @@ FAULTS = {
     "unfound_phases": with_phases("unfound"),
     "no_error": with_log_z_shifted(np.r_[np.nan, np.zeros(32)][:, None]),
     "under_lower_bound": with_log_z_shifted(-5.0),
-    "joint_observable": overlap_across_a_missed_phase,
+    "joint_observable": overlap_across_a_stratum,
+    "underweighed_phases": with_a_light_stratum,
     "methods_disagree": with_a_biased_rival,
 }
 

@@ -3,6 +3,8 @@
 Values are compared within 4.5 of their errors: over all comparisons, a false alarm about once in 300 runs.
 """
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.linalg import block_diag
@@ -10,7 +12,7 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 
 import boltzsim as bs
-from benchmarks import hard_models
+from benchmarks import calibration, hard_models
 from benchmarks.phase_zoo import AVERAGES, solved
 from boltzsim.estimates.phases.strata import Strata
 
@@ -72,5 +74,14 @@ def test_an_rbm_of_three_memories_is_right_through_its_melting():
 def test_starts_reach_both_terms_of_a_divergence():
     model, kT, planted = hard_models.wishart()
     uniform = bs.Ising(np.zeros((200, 200)))
-    found = bs.kl_divergence(model, uniform, kT=kT, starts=planted, method="ais+exact", rounds=6, seed=1)
+    found = bs.kl_divergence(model, uniform, kT=kT, starts=planted, method="ais+exact", rounds=8, seed=1)
     assert abs(found.kl - 136.65) < 4.5 * found.kl_err + 0.01 < 0.5
+
+
+def test_a_cell_that_two_phases_share_is_weighed_in_both():
+    """A rigid pair can sit either way. Its two phases differ in so few units that their cells join."""
+    case = calibration.case_of("heavy_tailed_tree", 0)
+    with warnings.catch_warnings(action="ignore"):
+        runs = [bs.thermodynamics(case.model, kT=case.kT, method="integration", rounds=6, seed=k) for k in range(8)]
+    scores = [abs(run.log_z - case.truth["log_z"]) / run.log_z_err for run in runs if run.status != "failed"]
+    assert len(scores) >= 2 and max(scores) < 4.5

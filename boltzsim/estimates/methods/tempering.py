@@ -50,15 +50,17 @@ class Tempering(OnLadders):
         problem, counted, watched = self.problem, self._counted, self.watched
         counted[-1].sums |= {name: self.replicas.tally(name) for name in ("arrivals", "highest")}
         counted[-1].sums["rejections"] = self.replicas.rejection_rates()
+        counted[-1].sums["rung"] = np.argsort(self.replicas.tally("holder"), axis=1)
         rates = np.average([past.sums["rejections"] for past in counted], 0, [past.sweeps for past in counted])
         spacing = Spacing.from_rejections(problem.system, self._betas, rates)
 
         passes = np.sum([past.sums["arrivals"] for past in counted], axis=0)[:, watched]
         # Rungs that were added only because the temperatures asked for lie close together do not count.
         rungs = np.minimum(watched, np.ceil(spacing.lengths[watched] / RUNG_DISTANCE)) + 1
-        # A replica concerns a rung only if it has been at least that hot.
+        # A replica concerns a rung only if it stays at least that hot. Others merely leak up from colder rungs.
         highest = np.min([past.sums["highest"] for past in counted], axis=0)
-        stuck = ((highest > 0) & (highest <= watched[:, None, None])).mean(axis=(1, 2))
+        usual = np.sort([past.sums["rung"] for past in counted], axis=0)[len(counted) // 2]
+        stuck = ((highest > 0) & (usual <= watched[:, None, None])).mean(axis=(1, 2))
         early, late = (_bridged(part)[:, watched] for part in (counted[:-1] or counted, counted[-1:]))
         evidence = {
             "passes": passes.min(axis=0),

@@ -29,6 +29,8 @@ _REACH, _MARGIN = 6, 4 * _LARGEST_SAY
 _FIXED_MEAN = 0.99
 # Chains that pass both ways between two cells this often, or leave their own more often than not, join the cells.
 _EXCHANGE = 0.05
+# Two runs end on opposite sides of a unit if its means differ by this much: over five errors of the smallest runs.
+_OPPOSED = 1.0
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,16 @@ class Weighing:
         steps = int(factor * self.steps)
         return self._bounded(catalogue, self.axis, means, steps, annealed(catalogue, means, steps, _FIRST_CHAINS, rng))
 
+    def spanning(self, catalogue: Catalogue, other: "Weighing", rng: np.random.Generator) -> "Weighing":
+        """A run that also reaches a phase which has joined its cell: itself if it does, else one from between them."""
+        own, theirs = (each.population[-1:, :256].spins(0, len(self.axis)).mean(axis=0) for each in (self, other))
+        sign = -1 if catalogue.problem.system.symmetric and own @ theirs < 0 else 1
+        if abs(own - sign * theirs).max() < _OPPOSED:
+            return self
+        means = (self.means + sign * theirs) / 2
+        population = annealed(catalogue, means, self.steps, _FIRST_CHAINS, rng)
+        return self._bounded(catalogue, self.axis, means, self.steps, population)
+
     def widened(self, catalogue: Catalogue, rng: np.random.Generator) -> "Weighing":
         """With half as many chains again."""
         more = annealed(catalogue, self.means, self.steps, GROUPS * (len(self.population) // (2 * GROUPS)), rng)
@@ -127,6 +139,11 @@ class Cells:
         self._join(np.array([np.bincount(end + 1, minlength=len(ends) + 1)[1:] / len(end) for end in ends]))
         # The phases that stand for a cell, and how many have joined in each.
         self.leaders, self.sizes = np.unique(self._owner[:-1], return_counts=True)
+
+    @property
+    def joined(self) -> list[tuple[int, int]]:
+        """Each phase that lies in another's cell, after that leader."""
+        return [(int(leader), phase) for phase, leader in enumerate(self._owner[:-1]) if leader != phase]
 
     def _join(self, flows: np.ndarray) -> None:
         """`flows[a, b]` is the share of the chains from phase a that ended in cell b."""

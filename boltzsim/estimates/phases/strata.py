@@ -11,6 +11,7 @@ left to the method if its chains visit it as often as its weight demands. It bec
 The weight of phases that no search has found is judged from those found only once (Good 1953; Chao 1984).
 """
 
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -79,6 +80,7 @@ class Strata:
         self.catalogue, self.level, self._batches = catalogue, 0, 1
         self._runs: dict[bytes, Weighing] = {}
         self._phases: list[Phase] = []
+        self._spanned: set[tuple[bytes, bytes]] = set()
         self.split: Split | None = None
 
     def weighing(self, leader: int) -> Weighing:
@@ -93,7 +95,7 @@ class Strata:
             for phase in self._phases:
                 if phase.key not in self._runs:
                     self._runs[phase.key] = Weighing.first(self.catalogue, phase, rng)
-            self.split = split = self._split(report, trusted, weighs_phases)
+            self.split = split = self._split(self._cells(rng), report, trusted, weighs_phases)
             shares = np.minimum(share_of(np.array([part.plausible_log_z for part in split.parts]), split.log_z), 1)
             heavy = (split.is_stratum | (split.unweighed > 0)) & (shares * split.leverage > _SHARE_OF_VARIANCE)
             is_open = len(phases) > len(self._phases) and heavy[split.cells.leaders >= len(self._phases) - _BATCH].any(
@@ -124,9 +126,23 @@ class Strata:
             seen, nearest[order[-1]] = spins[order[-1:]], np.inf
         return [phases[k] for k in (*order, *np.flatnonzero(np.isfinite(nearest)))]
 
-    def _split(self, report: Report, trusted: np.ndarray, weighs_phases: bool) -> Split:
-        band, system = self.catalogue.band, self.catalogue.problem.system
-        main, cells = report.population[band], Cells([self._runs[phase.key] for phase in self._phases], system)
+    def _cells(self, rng: np.random.Generator) -> Cells:
+        """A cell is weighed by its leader's run alone, which must therefore reach each heavy phase that has joined."""
+        keys, system = [phase.key for phase in self._phases], self.catalogue.problem.system
+        before = [self._runs[key] for key in keys]
+        cells = Cells(before, system)
+        for pair in ((keys[leader], keys[member]) for leader, member in cells.joined):
+            leading, other = (self._runs[key] for key in pair)
+            share = share_of(other.population.log_z[0], leading.population.log_z[0]).max()
+            if pair not in self._spanned and share > _SHARE_OF_VARIANCE:
+                self._runs[pair[0]] = leading.spanning(self.catalogue, other, rng)
+                self._spanned.add(pair)
+        after = [self._runs[key] for key in keys]
+        return cells if all(map(operator.is_, before, after)) else self._cells(rng)
+
+    def _split(self, cells: Cells, report: Report, trusted: np.ndarray, weighs_phases: bool) -> Split:
+        band = self.catalogue.band
+        main = report.population[band]
         parts = [cells.inside(leader, self.weighing(leader).population) for leader in cells.leaders]
         visited = cells.of_population(main)
         seen_parts, outside = [main.only(visited == leader) for leader in cells.leaders], main.only(visited == OUTSIDE)
