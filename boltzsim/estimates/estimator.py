@@ -64,7 +64,8 @@ class Estimator:
     def _seconds(self, work: float) -> float:
         return work * self.problem.sweep_seconds(2 * GROUPS, local=True) / (2 * GROUPS)
 
-    def run_round(self) -> Estimate:
+    def run_round(self, may_be_last: bool = True) -> Estimate:
+        """A round that cannot be the last leaves out the sweeps that only measure. No later one depends on them."""
         method, rng = self.method, self.problem.generator(self.name, self.rounds)
         if not self.rounds and (measurements := self.problem.measurements) and measurements.observers:
             measurements.centre_on(method.catalogues[-1].likely_states())
@@ -81,7 +82,8 @@ class Estimator:
         self.parts = [part for strata in self._bands for part in self._parts_of(strata)]
         rest = method.report(self._outside) if self.parts else whole
         estimate = self._combined(rest, whole)
-        if self.problem.measurements is not None and estimate.passed.any():
+        # A ladder's answer can outlast the rounds after it.
+        if self.problem.measurements is not None and estimate.passed.any() and (may_be_last or method.may_restart):
             self._measure(estimate, rest, rng)
         self.rounds += 1
         return estimate

@@ -50,7 +50,7 @@ class Rounds(Protocol):
     @property
     def next_seconds(self) -> float: ...
 
-    def run_round(self) -> Estimate: ...
+    def run_round(self, may_be_last: bool) -> Estimate: ...
 
 
 @dataclass
@@ -84,9 +84,9 @@ class _Attempt:
         self.pace = 1.0  # seconds taken for each one estimated
         self.answers = [Answer(estimator, None, "there was no time for a single round")] * n_targets
 
-    def run_round(self, goal: Goal, deadline: Deadline) -> None:
+    def run_round(self, goal: Goal, deadline: Deadline, may_be_last: bool = True) -> None:
         estimated, start = self.estimator.next_seconds, deadline.elapsed
-        estimate = self.estimator.run_round()
+        estimate = self.estimator.run_round(may_be_last)
         excess, taken = goal(estimate), deadline.elapsed - start
         # A round that had a search or a first weighing to do says little of the next.
         self.spent, self.pace = self.spent + taken, min(taken / estimated, 3 * self.pace)
@@ -165,8 +165,8 @@ def search(
     if plan.replay is not None:
         replays = {pair: _Attempt(make(pair[0]), n_targets) for pair in set(plan.replay)}
         for (_, rounds), attempt in replays.items():
-            for _ in range(rounds):
-                attempt.run_round(goal, deadline)
+            for done in range(rounds):
+                attempt.run_round(goal, deadline, may_be_last=done == rounds - 1)
         return [replays[pair].answers[target] for pair, target in zip(plan.replay, which, strict=True)]
 
     attempts = [_Attempt(make(name), n_targets) for name in ([plan.method] if plan.method in METHOD_CLASSES else names)]

@@ -161,7 +161,8 @@ class _Divergence:
     def next_seconds(self) -> float:
         return self._sides[self._next].next_seconds
 
-    def run_round(self) -> Estimate:
+    def run_round(self, may_be_last: bool) -> Estimate:
+        """Every round measures, since the errors decide where the next one goes."""
         for index, side in enumerate(self._sides):
             if index == self._next or not self.rounds:
                 estimate = side.run_round()

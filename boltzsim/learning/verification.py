@@ -92,9 +92,9 @@ def verified(
     sweeps = _CHECKING_CHAINS * phases.steps * max(1, phases.variance)
     needed = _COST_OF_CHECKS * sweeps * sweep_seconds(parameters)
     unchecked = f"checking the model would take about {needed:.0f} s more"
-    if needed <= (allowed := deadline.remaining if np.isfinite(deadline.limit) else max(seconds, _CHECK_IS_CHEAP)):
+    if needed <= (deadline.remaining if np.isfinite(deadline.limit) else max(seconds, _CHECK_IS_CHEAP)):
         # Each chain stays in one phase, so it takes many to measure their weights as finely as the verdict needs.
-        sweeps *= min(allowed / needed, _MORE_FOR_PHASES) if len(phases.slow) else 1
+        sweeps *= np.clip(_CHECK_IS_CHEAP / needed, 1, _MORE_FOR_PHASES) if len(phases.slow) else 1
         estimate = _estimate(parameters, data, sweeps, rng, workers, deadline)
         if not isinstance(estimate, str):
             log_z, log_z_err, of_model, errors = estimate

@@ -38,8 +38,8 @@ class Method(ABC):
     gives_log_z = True
     # Whether its chains pass between phases, so that their shares of the chains are their weights.
     weighs_phases = True
-    # Whether it has just thrown its rounds away, to go on at better temperatures.
-    restarted = False
+    # Whether it has just thrown its rounds away, to go on at better temperatures; and whether it ever does.
+    restarted = may_restart = False
     # Whether it could be misled by a deep state that only a long search finds.
     needs_search = True
     length: int  # sweeps that each chain has had to settle

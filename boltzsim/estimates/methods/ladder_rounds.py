@@ -37,6 +37,7 @@ class LadderRound:
 class OnLadders(Method):
     n_ladders: int
     swapping: bool
+    may_restart = True
 
     def __init__(self, problem: SamplingProblem, catalogues: list[Catalogue], betas: np.ndarray, sweeps: int) -> None:
         super().__init__(problem, catalogues)
