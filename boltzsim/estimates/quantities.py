@@ -43,7 +43,7 @@ def heat_capacity_of(problem: SamplingProblem, estimate: Estimate) -> tuple[np.n
 
 def _fresh_draws(estimate: Estimate) -> np.ndarray:
     draws = estimate.draws[0]
-    return np.maximum(np.where(estimate.stiff.any(axis=1), np.minimum(estimate.independent, draws), draws), np.e**2)
+    return np.maximum(np.where(estimate.stiff.any(axis=1), np.minimum(estimate.independent, draws), draws), np.exp(2))
 
 
 def observed_allowance(estimate: Estimate) -> np.ndarray:
