@@ -1,20 +1,13 @@
-PYTHON ?= python3
-# The newest Python that numba supports.
+# The newest Python that h5py has wheels for.
+PYTHON ?= python$(shell cat .python-version)
 NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 TESTS ?= tests
 
-.PHONY: test test-oldest test-newest test-install lint demo dist
+.PHONY: test test-newest test-install lint demo dist
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(TESTS)
-
-# Every requirement at its lower bound in pyproject.toml. Run it with the oldest Python that is supported.
-test-oldest:
-	$(PYTHON) -m venv --clear .venv-oldest
-	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-oldest/pins.txt
-	.venv-oldest/bin/pip install -q -c .venv-oldest/pins.txt -e ".[dev]"
-	.venv-oldest/bin/pytest -q -n auto --maxprocesses 4 $(TESTS)
 
 # Where h5py has no wheel for that Python, pip builds it, which needs the HDF5 headers (see HDF5_DIR in its docs).
 test-newest:

@@ -100,14 +100,14 @@ def _as_json(identity: Mapping[str, Any]) -> str:
     return json.dumps({name: value for name, value in settings.items() if name not in ("weights", "counts")})
 
 
-def read_arrays(file: "h5py.File") -> dict[str, np.ndarray]:
+def read_arrays(file: h5py.File) -> dict[str, np.ndarray]:
     return {
         array.attrs["name"]: np.asarray(array[()]).view(array.attrs["type"]).reshape(array.attrs["shape"])
         for array in file.values()
     }
 
 
-def read_settings(file: "h5py.File") -> dict[str, Any]:
+def read_settings(file: h5py.File) -> dict[str, Any]:
     if "settings" in file.attrs:
         return json.loads(file.attrs["settings"])
     # 0.1.0 stored only fingerprints, each of which is a short value as JSON, or a digest.

@@ -21,7 +21,7 @@ from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial, reduce
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -44,12 +44,13 @@ _GLOBAL_GENERATORS = (np.random.mtrand._rand, random.random.__self__)  # type: i
 _BOOKKEEPING = {
     *("__doc__", "__module__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl", "__firstlineno__"),
     *("__annotations__", "__annotate__", "__annotate_func__", "__annotations_cache__", "__orig_bases__"),
-    *("__qualname__", "__signature__"),
+    *("__qualname__", "__signature__", "__classdictcell__"),
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__warningregistry__"),
 }
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _READING_BY_TEXT = ("eval", "exec", "globals", "__import__")
 _CALLING_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
+_STORING_THE_LINE = "STORE_NAME", "__firstlineno__"
 _IMMUTABLE_TYPE = 1 << 8  # The flag of a class that is written in C.
 
 
@@ -287,6 +288,9 @@ def _opened_code(value: Any) -> tuple[str, Collection[Any]] | None:
     """As `_opened`, for functions, classes and modules; None for anything else."""
     if isinstance(value, CodeType):  # By instruction, so that comments, docstrings and line numbers do not count.
         steps = next(_instruction_lists(value))
+        # A class body stores the number of its first line.
+        lines = [step for step, after in pairwise(steps) if (after.opname, after.argval) == _STORING_THE_LINE]
+        steps = [step for step in steps if step not in lines]
         operations = [(step.opname, None if step.opcode in dis.hasconst else step.arg) for step in steps]
         names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
         calling = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags & _CALLING_FLAGS

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from boltzsim._version import __version__
 from boltzsim.core.errors import InputError
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import h5py
 
 FORMAT_VERSION = 1
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 def as_path(path: Any) -> Path:
@@ -81,7 +81,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
-def create_hdf5(path: PathLike, content: str) -> Iterator["h5py.File"]:
+def create_hdf5(path: PathLike, content: str) -> Iterator[h5py.File]:
     """Yields a new HDF5 file, stamped as holding `content`, that replaces `path` once it is whole."""
     import h5py
 
@@ -98,7 +98,7 @@ def create_hdf5(path: PathLike, content: str) -> Iterator["h5py.File"]:
 
 
 @contextmanager
-def open_hdf5(path: PathLike) -> Iterator[tuple["h5py.File", str]]:
+def open_hdf5(path: PathLike) -> Iterator[tuple[h5py.File, str]]:
     """Yields one of our files and the name of its content. Damage that the block runs into is an `InputError`."""
     import h5py
 
@@ -119,7 +119,7 @@ def open_hdf5(path: PathLike) -> Iterator[tuple["h5py.File", str]]:
             raise InputError(f"{path} is truncated or damaged: {error}") from error
 
 
-def _content(file: "h5py.File", path: PathLike) -> str:
+def _content(file: h5py.File, path: PathLike) -> str:
     if "boltzsim" not in file.attrs:
         raise InputError(f"{path} is an HDF5 file, but boltzsim did not write it; try xarray.open_dataset or h5py")
     stamp = json.loads(file.attrs["boltzsim"])

@@ -8,13 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from boltzsim.core.arguments import whole_number
 from boltzsim.core.cgroups import allowed_cores
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
@@ -49,7 +46,7 @@ class Workers:
         self.threads = resolve_threads(threads)
         self._pool = ThreadPoolExecutor(self.threads, initializer=lambda: _pin(_blas_libraries().per_thread))
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Results in order. Keep each item well under a second: Ctrl-C waits for those under way."""
         items = list(items)
         if self.threads == 1 or len(items) == 1:

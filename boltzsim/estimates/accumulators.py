@@ -168,7 +168,7 @@ class Accumulator:
             kept[name][first : first + len(new)] += new
 
     @staticmethod
-    def means(accumulators: list["Accumulator"]) -> tuple[Sums, np.ndarray]:
+    def means(accumulators: list[Accumulator]) -> tuple[Sums, np.ndarray]:
         """Replicates of each mean over all the accumulators, and the numbers of draws behind them."""
         means = {}
         for name in accumulators[0].sums:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from boltzsim.models.names import split_names
 from boltzsim.models.parameters import checked_states
 from boltzsim.samplers.system import System
 
-T = TypeVar("T")
 # Arrays with the temperatures along their first axis.
 Columns = dict[str, np.ndarray]
 VERDICTS = ("method_used", "rounds", "status", "reason")
@@ -42,7 +41,7 @@ class ShownDeadline(Deadline):
         self.report(self.elapsed / self.limit)
         super().check()
 
-    def share(self, fraction: float) -> "ShownDeadline":
+    def share(self, fraction: float) -> ShownDeadline:
         """A deadline for a part of the work, after a share of the time that is left."""
         part = ShownDeadline(max(self.remaining, 1e-3) * fraction)
         part.report = lambda _: self.check()
@@ -66,10 +65,10 @@ class Call:
         self.given: Conditional = conditional(self.model, self.kT, self.clamp)
         self.exact = ExactModel(self.given, self.workers, self.deadline)
 
-    def at(self, indices: Any, **changes: Any) -> "Call":
+    def at(self, indices: Any, **changes: Any) -> Call:
         return replace(self, kT=self.kT[indices], plan=self.plan.at(indices), **changes)
 
-    def by_scale(self, answer: Callable[["Call"], Columns]) -> Columns:
+    def by_scale(self, answer: Callable[[Call], Columns]) -> Columns:
         """`answer(self)`; but in two calls where a huge term fixes a unit at the colder temperatures only."""
         kT = self.kT
         if (
@@ -83,7 +82,7 @@ class Call:
         cold = self.at(halves[1], deadline=self.deadline.share(1)).by_scale(answer)
         return {name: np.concatenate([hot[name], cold[name]])[np.argsort(np.concatenate(halves))] for name in hot}
 
-    def exactly(self, solve: Callable[[exact.Solver], T], task: str, **request: Any) -> T | None:
+    def exactly[T](self, solve: Callable[[exact.Solver], T], task: str, **request: Any) -> T | None:
         """The exact answer if the plan allows one and it fits the time, else None."""
         if self.plan.method not in ("auto", "exact") and len(self.given.free):
             return None

@@ -50,6 +50,7 @@ class Estimate:
     parts: list[Part]
     stiff: np.ndarray  # (temperature, free unit): those that a chain can be stuck on
     independent: np.ndarray  # the independent chains behind the means
+    method_passes: np.ndarray  # whether the method itself passes its checks, outside the strata
     means: Sums = field(default_factory=dict)  # replicates of what was measured
     draws: np.ndarray = field(default_factory=lambda: np.ones((2, 1)))  # of totals and of states, behind the means
 

@@ -28,7 +28,7 @@ _WORTH_WORK = 0.4
 _SHARE_WHILE_FAILING = 0.15
 # Even weights may hide a rare chain whose weight is off by this much.
 _UNSEEN_CHAIN = 0.25
-_GROWTH, _MOST_LEAD = 1.5, 4
+_GROWTH, _MOST_LEAD, _MOST_REFINING = 1.5, 4, 2
 
 
 class _Piece(NamedTuple):
@@ -47,6 +47,7 @@ class Estimator:
         self._bands = [Strata(catalogue) for catalogue in method.catalogues]
         self._advances, self._work = True, 0.0
         self._refines, self._searches = np.zeros((2, len(self.problem.target_betas)))  # shares of the work
+        self._rest_passed = np.zeros(len(self._refines), bool)
         self._search_credit = np.zeros(len(self._bands))
         self.parts: list[Part] = []
 
@@ -58,11 +59,21 @@ class Estimator:
     def next_seconds(self) -> float:
         """The next round's work, in estimated seconds of one core."""
         measures = self.problem.measurements is not None and (bool(self.parts) or self.method.name in ("ais", "gibbs"))
-        shares = self._refines.max() + self._searches.max() + 2 * measures
-        return self._advances * self.method.next_seconds + shares * _GROWTH * self._seconds(self._work) + 1e-4
+        work = self._refines.max() * self._refining_work + (self._searches.max() + 2 * measures) * self._work
+        return self._advances * self.method.next_seconds + _GROWTH * self._seconds(work) + 1e-4
+
+    @property
+    def _refining_work(self) -> float:
+        """Cells that need little are done soon, however long the method's own rounds have become."""
+        return min(self._work, _MOST_REFINING * sum(strata.work for strata in self._bands))
 
     def _seconds(self, work: float) -> float:
         return work * self.problem.sweep_seconds(2 * GROUPS, local=True) / (2 * GROUPS)
+
+    def prepare(self) -> None:
+        """The first search for modes serves every method, so it counts towards the time of none."""
+        for strata in self._bands:
+            strata.catalogue.modes(0)
 
     def run_round(self, may_be_last: bool = True) -> Estimate:
         """A round that cannot be the last leaves out the sweeps that only measure. No later one depends on them."""
@@ -71,7 +82,9 @@ class Estimator:
             measurements.centre_on(method.catalogues[-1].likely_states())
         if self._advances:
             method.run_round(rng)
-        self._work = max(method.work, _GROWTH * self._work * (not self._advances or bool(self.parts)))
+        grows = not self._advances or bool(self.parts)
+        is_spare = self._refining_work < self._work and not self._searches.any() and self._refines.any()
+        self._work = max(method.work, self._work * grows * (1 if is_spare else _GROWTH))
         whole = method.report(lambda population: population)
         trusted = checks.judge(whole.evidence, len(self._refines)) == ""
         for index, strata in enumerate(self._bands if method.gives_log_z else ()):
@@ -82,6 +95,7 @@ class Estimator:
         self.parts = [part for strata in self._bands for part in self._parts_of(strata)]
         rest = method.report(self._outside) if self.parts else whole
         estimate = self._combined(rest, whole)
+        self._rest_passed = estimate.method_passes
         # A ladder's answer can outlast the rounds after it.
         if self.problem.measurements is not None and estimate.passed.any() and (may_be_last or method.may_restart):
             self._measure(estimate, rest, rng)
@@ -92,15 +106,17 @@ class Estimator:
         strata = self._bands[index]
         band = strata.catalogue.band
         if (share := self._refines[band].max()) > 0:
-            strata.refine(self._refines[band] > 0, share * self._work, rng)
+            busy_bands = sum(self._refines[each.catalogue.band].any() for each in self._bands)
+            strata.refine(self._refines[band] > 0, share * self._refining_work / busy_bands, rng)
         self._search_credit[index] += self._searches[band].max() * self._seconds(self._work)
         while self._searches[band].any() and self._search_credit[index] > (
             cost := strata.catalogue.seconds_to_deepen(strata.level)
         ):
             strata.level, self._search_credit[index] = strata.level + 1, self._search_credit[index] - cost
-        if self.method.needs_search and trusted[band].any() or strata.split is not None and self.parts:
+        may_answer = bool(self.parts) and strata.split is not None and strata.split.unweighed.sum(axis=0).min() < 1
+        if self.method.needs_search and trusted[band].any() or may_answer:
             strata.level = strata.catalogue.thorough_level(strata.level, whole.log_z[0, band][-1])
-        strata.update(whole, trusted, self.method.weighs_phases, rng)
+        strata.update(whole, trusted, trusted | self._rest_passed, self.method.weighs_phases, rng)
 
     def _parts_of(self, strata: Strata) -> list[Part]:
         if (split := strata.split) is None:
@@ -146,7 +162,8 @@ class Estimator:
         unchecked *= ~fails
         unweighed = along(lambda split: split.unweighed.sum(axis=0))
         far_unweighed = along(lambda split: (split.unweighed * split.leverage).sum(axis=0))
-        doubts = np.array([unchecked + unweighed, unchecked * leverage + far_unweighed]) + unfound
+        # While the method fails, its own error is the better forecast of the work that it still needs.
+        doubts = ~fails * (np.array([unchecked + unweighed, unchecked * leverage + far_unweighed]) + unfound)
 
         # Only the method can show what lies outside the strata, and not more finely than by one of its chains.
         own_chains = np.clip(whole.independent, GROUPS, np.maximum(whole.population.effective, GROUPS))
@@ -169,6 +186,7 @@ class Estimator:
             parts=self.parts,
             stiff=along(lambda split: split.stiff, np.zeros(problem.n_free, bool)) | stratified[:, None],
             independent=1 / np.maximum(grain, 1e-12),
+            method_passes=problems == "",
         )
         evidence = {"unweighed_share": far_unweighed, "unfound_share": unfound, "stratified": stratified}
         evidence["combines_chains"] = np.array(bool(problem.measurements and problem.measurements.across_chains))
@@ -190,11 +208,14 @@ class Estimator:
 
         At each temperature, either the method `fails`, or its answer `is_blocked` by the phases, or neither.
         """
-        strata_need = self._along_targets(lambda split: np.linalg.norm(split.needs, axis=0))
+        strata_need = np.minimum(self._along_targets(lambda split: np.linalg.norm(split.needs, axis=0)), 1)
+        unfound = np.minimum(unfound, 1)
         worth = _WORTH_WORK * np.maximum.reduce([rest_need * ~is_blocked, strata_need, unfound])
-        portion = np.where(fails, _SHARE_WHILE_FAILING, 1.0)
+        portion = _SHARE_WHILE_FAILING if fails.any() else 1.0
         self._refines = portion * (strata_need > 0) * (strata_need >= worth)
-        self._searches = portion * (unfound > 0) * (unfound >= worth)
+        # Known phases are weighed before more are sought.
+        is_weighed = self._along_targets(lambda split: split.unweighed.sum(axis=0)) < 1
+        self._searches = portion * (unfound > 0) * (unfound >= worth) * is_weighed
         # Cells that are not weighed yet may be all that holds the method up.
         self._refines[fails & (strata_need > 0.5)] = 2 * _SHARE_WHILE_FAILING
         is_idle = (self._refines == 0) & (self._searches == 0)
@@ -225,6 +246,7 @@ class Estimator:
             else:
                 # A light part that lies far out varies little within itself, so its weight alone sets its work.
                 work = 2 * self._work * shares[0].sum() / estimate.passed.sum()
+                work *= 1 if estimate.passed.all() else 2 * _SHARE_WHILE_FAILING
                 means, draws = self.problem.measure(population, targets, work, rng, counts)
             for name, values in means.items():
                 whole = estimate.means.setdefault(name, np.zeros((GROUPS + 1, n_targets, *values.shape[2:])))

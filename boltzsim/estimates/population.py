@@ -24,7 +24,7 @@ class Population:
     packed: np.ndarray  # with a last axis of bytes: the free units, one bit each
 
     @staticmethod
-    def pooled(parts: list["Population"], shares: Any) -> "Population":
+    def pooled(parts: list[Population], shares: Any) -> Population:
         """The average of several estimates of one Z, in proportion to `shares`."""
         shifts = np.log(shares) - np.log(np.sum(shares))
         columns = [
@@ -35,13 +35,13 @@ class Population:
     def __len__(self) -> int:
         return self.log_weight.shape[1]
 
-    def __getitem__(self, index: Any) -> "Population":
+    def __getitem__(self, index: Any) -> Population:
         return Population(self.log_weight[index], self.energy[index], self.packed[index])
 
-    def only(self, kept: np.ndarray) -> "Population":
+    def only(self, kept: np.ndarray) -> Population:
         return replace(self, log_weight=np.where(kept, self.log_weight, -np.inf))
 
-    def compacted(self) -> "Population":
+    def compacted(self) -> Population:
         """Without most of the states that do not count. The others stay in their groups."""
         by_group = np.isinf(self.log_weight).reshape(len(self.energy), -1, GROUPS)
         rows = np.argsort(by_group, axis=1, kind="stable")[:, : max((~by_group).sum(axis=1).max(), 1)]
@@ -84,8 +84,8 @@ class Population:
 
     @property
     def plausible_log_z(self) -> np.ndarray:
-        """How high ln Z may be, even if the weights are too uneven to show it."""
-        return self.log_z[0] + self.log_variance
+        """How high ln Z may be if the weights are too uneven to show it: a lognormal's mean over its median."""
+        return self.log_z[0] + self.log_variance / 2
 
     @property
     def evidence(self) -> dict[str, np.ndarray]:

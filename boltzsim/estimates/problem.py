@@ -54,7 +54,7 @@ class SamplingProblem:
         return self.system.graph.nnz <= 32 * self.n_free
 
     @cached_property
-    def _clusters_help(self) -> bool:
+    def clusters_help(self) -> bool:
         """On a large, sparse, nearly unfrustrated system that orders in this range."""
         graph, n_units = self.system.graph, self.n_free
         if n_units < _FEWEST_UNITS_FOR_CLUSTERS or graph.nnz <= 2 * n_units or not self.is_sparse:
@@ -69,7 +69,7 @@ class SamplingProblem:
         stiff = 2.0 ** np.round(np.log2(_STIFF_COUPLING / self.target_betas[-1]))
         # Under a symmetry, turning a whole group over can take a chain to its phase's mirror image.
         stiff = np.inf if local and self.system.symmetric else stiff
-        return {"cluster": self._clusters_help and not local, "stiff_from": stiff}
+        return {"cluster": self.clusters_help and not local, "stiff_from": stiff}
 
     def replicas(self, betas: np.ndarray, rng: np.random.Generator, local: bool = False, **options: Any) -> Replicas:
         """With the best moves for this system. `local` leaves out those that would carry chains out of their phase."""

@@ -50,6 +50,8 @@ class Rounds(Protocol):
     @property
     def next_seconds(self) -> float: ...
 
+    def prepare(self) -> None: ...
+
     def run_round(self, may_be_last: bool) -> Estimate: ...
 
 
@@ -85,6 +87,7 @@ class _Attempt:
         self.answers = [Answer(estimator, None, "there was no time for a single round")] * n_targets
 
     def run_round(self, goal: Goal, deadline: Deadline, may_be_last: bool = True) -> None:
+        self.estimator.prepare()
         estimated, start = self.estimator.next_seconds, deadline.elapsed
         estimate = self.estimator.run_round(may_be_last)
         excess, taken = goal(estimate), deadline.elapsed - start
@@ -109,7 +112,7 @@ class _Attempt:
 
     def forecast(self, k: int) -> float:
         if not self.estimator.rounds:
-            return _FIRST_ROUNDS_TO_FINISH * self.estimator.next_seconds
+            return _FIRST_ROUNDS_TO_FINISH * self.next_seconds
         return self.spent * (1 + self.answers[k].more_work)
 
 
@@ -121,7 +124,7 @@ class Plan:
     replay: list[tuple[str, int]] | None = None
 
     @staticmethod
-    def checked(method: Any, rounds: Any, kT: np.ndarray, more: tuple[str, ...] = ()) -> "Plan":
+    def checked(method: Any, rounds: Any, kT: np.ndarray, more: tuple[str, ...] = ()) -> Plan:
         names = [one_of(name, "method", (*METHODS, *more)) for name in np.ravel(np.asarray(method, object))]
         if rounds is None or set(names) == {"exact"}:
             if len(set(names)) != 1:
@@ -134,7 +137,7 @@ class Plan:
             "sampling", list(zip(names * (kT.size // len(names)), counts * (kT.size // len(counts)), strict=True))
         )
 
-    def at(self, indices: Any) -> "Plan":
+    def at(self, indices: Any) -> Plan:
         """For some of the temperatures."""
         replay = self.replay and [self.replay[index] for index in indices]
         return Plan("exact") if replay and {name for name, _ in replay} == {"exact"} else Plan(self.method, replay)
@@ -185,15 +188,36 @@ def search(
 def _next(attempts: list[_Attempt], pending: list[int], deadline: Deadline) -> _Attempt | None:
     """The most promising attempt whose next round fits, or None if there is none."""
     time_left, spent = deadline.remaining + 0.04 * deadline.limit, sum(attempt.spent for attempt in attempts)
+    for attempt in attempts:
+        if not attempt.estimator.rounds:
+            attempt.pace = min((other.pace for other in attempts if other.estimator.rounds), default=1.0)
     fitting = [a for a in attempts if a.next_seconds < time_left or len(attempts) == 1 and not a.estimator.rounds]
     starved = [a for a in fitting if a.spent + a.next_seconds < _LEAST_SHARE * spent]
     # The temperatures that can be finished in time choose, so that a hopeless one does not cost them their answers.
     hopeful = [k for k in pending if any(a.forecast(k) - a.spent < time_left for a in fitting)] or pending
     # Far from the goal, the forecast of a method that still fails is too hopeful to outbid one that passes.
     passing = [a for a in fitting if not any(a.answers[k].problem for k in hopeful)]
-    return min(
-        starved or passing or fitting, key=lambda a: (max(map(a.forecast, hopeful)), a.next_seconds), default=None
-    )
+    # The same holds against one that passes its own checks, and waits only for the phases, which all of them must.
+    waiting = [a for a in fitting if (last := a.answers[hopeful[0]].estimate) and last.method_passes[hopeful].all()]
+    candidates = starved or passing or waiting or fitting
+
+    def prospect(attempt: _Attempt) -> tuple[float, float]:
+        return max(attempt.forecast(k) * _lag(attempt, attempts, k) for k in hopeful), attempt.next_seconds
+
+    return min(candidates, key=prospect, default=None)
+
+
+def _lag(attempt: _Attempt, attempts: list[_Attempt], k: int) -> float:
+    """Unmixed chains give too low a ln Z, whatever their errors say. By how many nats it trails the others, or 1."""
+    failing = {
+        a: estimate
+        for a in attempts
+        if (estimate := a.answers[k].estimate) and a.answers[k].problem and a.estimator.name != "gibbs"
+    }
+    if attempt not in failing:
+        return 1.0
+    highest = np.fmax.reduce([each.log_z[0, k] - 2 * each.error[k] for each in failing.values()])
+    return float(np.fmax(highest - failing[attempt].log_z[0, k], 1))
 
 
 def _best(attempts: list[_Attempt], k: int) -> Answer:

@@ -148,7 +148,7 @@ class OuterSum(Solver, ABC):
             batches = run.map(partial(self._tallies, group, correlations), self._batches(self._tally_batch))
             sums = next(batches)
             for more in batches:
-                sums = list(map(_merged, sums, more, group))
+                sums = list(map(_merged, sums, more, group, strict=True))
             tallies += sums
         lowest, log_weight, excess, variance = np.array([tally[:4] for tally in tallies]).T
         found = stacked(tally.means for tally in tallies)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,9 +18,6 @@ from boltzsim.core.threads import Workers, serial_blas
 from boltzsim.kernels.graphs.walks import walk_from
 from boltzsim.models.conditional import Conditional
 from boltzsim.models.parameters import Matrix
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 Averages = dict[str, np.ndarray]
 
@@ -47,7 +44,7 @@ class Problem:
     offset: float = 0.0
 
     @staticmethod
-    def of(given: Conditional, scale: float = 1.0) -> "Problem":
+    def of(given: Conditional, scale: float = 1.0) -> Problem:
         """The free units, with energies in units of `scale`, and without the energy of the held ones."""
         couplings = given.couplings if scale == 1 else given.couplings / scale
         return Problem(couplings, given.fields / scale, given.free < given.n_visible, given.offset / scale)
@@ -68,7 +65,7 @@ class Problem:
         """The spins in breadth-first order from the one with most neighbours, and their distances: see `walk_from`."""
         return walk_from(self.graph, int(self.degrees.argmax()))
 
-    def subset(self, units: np.ndarray | slice) -> "Problem":
+    def subset(self, units: np.ndarray | slice) -> Problem:
         """These spins alone, without the offset."""
         graph = self.graph[units, units] if isinstance(units, slice) else self.graph[units][:, units]
         return Problem(graph, self.fields[units], self.visible[units])
@@ -100,7 +97,7 @@ class Runner(NamedTuple):
     workers: Workers
     deadline: Deadline
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Results in order, with only a few in memory at a time, and the deadline checked before each."""
 
         def checked(item: T) -> R:

@@ -33,7 +33,7 @@ class Terms(NamedTuple):
     labels: Labels = None
 
     @classmethod
-    def of(cls, model: Model, binary: bool | None = None) -> "Terms":
+    def of(cls, model: Model, binary: bool | None = None) -> Terms:
         """Each pair once, in order, with `first < second`. By default in the model's own coding."""
         model = require_energy_model(model)
         if model.values == BINARY if binary is None else binary:

@@ -98,7 +98,7 @@ class GradientAscent:
             self._draw = draw, self._data.draw(per_draw * size, generator(self._seed, 0, draw)).reshape(-1, size)
         return self._draw[1][done % per_draw]
 
-    def _free_chains(self, starts: np.ndarray, rng: np.random.Generator) -> "PersistentChains":
+    def _free_chains(self, starts: np.ndarray, rng: np.random.Generator) -> PersistentChains:
         rungs = rungs_for(self._start) if self._settings.method == "tempering" else 1
         self._replicas["free"] = PersistentChains(
             self._start.weights, self._means, len(starts), rungs, rng, self._workers

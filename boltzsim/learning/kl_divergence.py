@@ -161,6 +161,10 @@ class _Divergence:
     def next_seconds(self) -> float:
         return self._sides[self._next].next_seconds
 
+    def prepare(self) -> None:
+        for side in self._sides:
+            side.prepare()
+
     def run_round(self, may_be_last: bool) -> Estimate:
         """Every round measures, since the errors decide where the next one goes."""
         for index, side in enumerate(self._sides):

@@ -54,7 +54,7 @@ class Observations:
     is_sample: bool = True
 
     @classmethod
-    def of(cls, rows: np.ndarray, sample_weight: Any = None) -> "Observations":
+    def of(cls, rows: np.ndarray, sample_weight: Any = None) -> Observations:
         """Whole weights count as repeats of their row; others weigh one observation each."""
         given = np.ones(len(rows)) if sample_weight is None else _checked_weights(sample_weight, len(rows))
         are_counts = bool((given == np.round(given)).all() and given.max() < 2**53 / len(rows))
@@ -69,7 +69,7 @@ class Observations:
         return cls._kept(distinct, counts, weights, not is_list)
 
     @classmethod
-    def _kept(cls, rows: np.ndarray, counts: np.ndarray, weights: np.ndarray, is_sample: bool = True) -> "Observations":
+    def _kept(cls, rows: np.ndarray, counts: np.ndarray, weights: np.ndarray, is_sample: bool = True) -> Observations:
         seen = slice(None) if weights.all() else weights > 0
         return cls(rows[seen], counts[seen], weights[seen] / weights.sum(), is_sample)
 
@@ -124,7 +124,7 @@ class Observations:
         drawn = np.searchsorted(ends, (np.arange(n) + rng.random()) * (ends[-1] / n), side="right")
         return rng.permutation(np.minimum(drawn, len(ends) - 1))
 
-    def split(self, share: float, rng: np.random.Generator) -> tuple["Observations", "Observations"]:
+    def split(self, share: float, rng: np.random.Generator) -> tuple[Observations, Observations]:
         """The rest of the observations, and a random `share` of them. The copies of a rare row stay together."""
         held = np.zeros_like(self.counts)
         while not 0 < held.sum() < self.counts.sum():
@@ -134,7 +134,7 @@ class Observations:
         each = self.weights / self.counts
         return self._kept(self.rows, rest, rest * each), self._kept(self.rows, held, held * each)
 
-    def redrawn(self, draw: Callable[[np.ndarray], np.ndarray]) -> "Observations":
+    def redrawn(self, draw: Callable[[np.ndarray], np.ndarray]) -> Observations:
         """What a random function of rows makes of each observation."""
         wanted = (
             self.counts * min(1, _MOST_REDRAWN / self.counts.sum())

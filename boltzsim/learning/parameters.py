@@ -17,13 +17,13 @@ class Moments(NamedTuple):
     means: np.ndarray
 
     @staticmethod
-    def of_products(products: np.ndarray) -> "Moments":
+    def of_products(products: np.ndarray) -> Moments:
         """From the mean products of all units, which hold the means on their diagonal."""
         pairs = (products + products.T) / 2
         np.fill_diagonal(pairs, 0)
         return Moments(pairs, products.diagonal().copy())
 
-    def plus(self, other: "Moments", times: float = 1.0) -> "Moments":
+    def plus(self, other: Moments, times: float = 1.0) -> Moments:
         return Moments(self.pairs + times * other.pairs, self.means + times * other.means)
 
     def worst(self) -> float:
@@ -42,13 +42,13 @@ class Parameters(NamedTuple):
     restricted: bool
 
     @classmethod
-    def blank(cls, n_visible: int, n_hidden: int, restricted: bool) -> "Parameters":
+    def blank(cls, n_visible: int, n_hidden: int, restricted: bool) -> Parameters:
         n_units = n_visible + n_hidden
         shape = (n_visible, n_hidden) if restricted else (n_units, n_units)
         return cls(np.zeros(shape), np.zeros(n_units), n_visible, restricted)
 
     @classmethod
-    def of(cls, model: RBM | BoltzmannMachine, kT: float) -> "Parameters":
+    def of(cls, model: RBM | BoltzmannMachine, kT: float) -> Parameters:
         if isinstance(model, RBM):
             biases = np.concatenate([model.visible_bias, model.hidden_bias])
             return cls(np.ascontiguousarray(model.weights.T) / kT, biases / kT, model.n_visible, True)
@@ -62,7 +62,7 @@ class Parameters(NamedTuple):
             return RBM(weights.T, biases[self.left], biases[self.right], labels=labels)
         return BoltzmannMachine(weights, biases, self.n_visible, labels=labels)
 
-    def with_values(self, weights: np.ndarray, biases: np.ndarray) -> "Parameters":
+    def with_values(self, weights: np.ndarray, biases: np.ndarray) -> Parameters:
         return Parameters(weights, biases, self.n_visible, self.restricted)
 
     @property

@@ -58,7 +58,7 @@ class Settings:
     l2: Any = 0.0
     restarts: Any = None
 
-    def checked(self) -> "Settings":
+    def checked(self) -> Settings:
         clean: dict[str, Any] = {
             "method": one_of(self.method, "method", METHODS),
             "optimizer": one_of(self.optimizer, "optimizer", OPTIMIZERS),

@@ -117,7 +117,7 @@ def _exact_sum(terms: list[float]) -> float:
     """Huge terms that cancel leave the small ones whole."""
     try:
         return math.fsum(terms)
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         return math.copysign(math.inf, sum(terms))
 
 

@@ -50,7 +50,7 @@ class EnergyModel(Model, ABC):
         """Energies of checked float64 rows."""
 
     @abstractmethod
-    def _as_ising(self) -> "Ising": ...
+    def _as_ising(self) -> Ising: ...
 
     @cached_property
     def n_visible(self) -> int:
@@ -81,14 +81,14 @@ class EnergyModel(Model, ABC):
         return require_no_overflow(energies, "an energy").reshape(checked.shape[:-1])[()]
 
     @cached_property
-    def _ising(self) -> "Ising":
+    def _ising(self) -> Ising:
         return self._as_ising()
 
-    def to_ising(self) -> "Ising":
+    def to_ising(self) -> Ising:
         """The same model in ±1 spins. Every state keeps its energy, with s = 2x - 1 for 0/1 units."""
         return self._ising
 
-    def to_boltzmann_machine(self, n_visible: int | None = None) -> "BoltzmannMachine":
+    def to_boltzmann_machine(self, n_visible: int | None = None) -> BoltzmannMachine:
         """The same model in 0/1 units. Every state keeps its energy; by default the same units stay visible."""
         return self.to_ising().to_boltzmann_machine(self.n_visible if n_visible is None else n_visible)
 
@@ -149,7 +149,7 @@ class Ising(EnergyModel):
         kind: str = "square",
         *,
         labels: Any = None,
-    ) -> "Ising":
+    ) -> Ising:
         """A lattice with equal bonds, its sites in C order.
 
         `kind` is "square" (in any dimension), "triangular" or "honeycomb". `boundary` is "periodic", "open",
@@ -171,7 +171,7 @@ class Ising(EnergyModel):
         boundary: str | Sequence[str] = "periodic",
         kind: str = "square",
         labels: Any = None,
-    ) -> "Ising":
+    ) -> Ising:
         """A lattice whose bonds are `coupling` times a standard normal ("gaussian") or a random sign ("bimodal").
 
         One seed gives the same bonds whatever the field and the boundary.
@@ -185,7 +185,7 @@ class Ising(EnergyModel):
     @classmethod
     def sherrington_kirkpatrick(
         cls, n: int, *, seed: int | None = None, field: ArrayLike = 0, labels: Any = None
-    ) -> "Ising":
+    ) -> Ising:
         """`n` spins, every pair joined by a normal coupling of variance 1 / n."""
         n = whole_number(n, "n")
         require_model_size(n, n * (n - 1) // 2)
@@ -213,14 +213,14 @@ class Ising(EnergyModel):
     def _energies(self, rows: np.ndarray) -> np.ndarray:
         return _pairwise_energies(rows, self.couplings, self.fields, self.offset)
 
-    def _as_ising(self) -> "Ising":
+    def _as_ising(self) -> Ising:
         return self
 
-    def to_ising(self) -> "Ising":
+    def to_ising(self) -> Ising:
         # Not cached: a model that refers to itself would hold its arrays until the cycle collector runs.
         return self._as_ising()
 
-    def to_boltzmann_machine(self, n_visible: int | None = None) -> "BoltzmannMachine":
+    def to_boltzmann_machine(self, n_visible: int | None = None) -> BoltzmannMachine:
         totals = self.couplings.sum(axis=1)
         offset = self.offset - totals.sum() / 2 + self.fields.sum()
         return BoltzmannMachine(4 * self.couplings, 2 * (self.fields - totals), n_visible, offset, labels=self.labels)
@@ -268,7 +268,7 @@ class BoltzmannMachine(EnergyModel):
         couplings, fields, shift = spin_parameters(self.weights, self.biases)
         return Ising(couplings, fields, self.offset + shift, labels=self.labels)
 
-    def to_boltzmann_machine(self, n_visible: int | None = None) -> "BoltzmannMachine":
+    def to_boltzmann_machine(self, n_visible: int | None = None) -> BoltzmannMachine:
         if n_visible is None:
             return self
         return BoltzmannMachine(self.weights, self.biases, n_visible, self.offset, labels=self.labels)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,8 +13,8 @@ from boltzsim.core.limits import require_model_size
 from boltzsim.models.names import Names, by_name, carried_names, is_numbering, order_of, split_names
 
 # A dense array or a `csr_array`.
-Matrix: TypeAlias = Any
-Labels: TypeAlias = tuple[str, ...] | tuple[int, ...] | None
+type Matrix = Any
+type Labels = tuple[str, ...] | tuple[int, ...] | None
 
 SPIN, BINARY = (-1, 1), (0, 1)
 

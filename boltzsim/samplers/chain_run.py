@@ -62,7 +62,7 @@ class ChainRun:
         states: bool,
         cluster: bool,
         rule: str,
-    ) -> "ChainRun":
+    ) -> ChainRun:
         kT, observe = temperatures(kT), checked_observables(observe, _RESULT_NAMES)
         draws = whole_number(draws, "draws")
         warmup = whole_number(warmup, "warmup", 0)

@@ -36,7 +36,7 @@ class Summary:
         self.still = np.sqrt(squares) <= _STILL * abs(self._means[:, -1])
 
     @staticmethod
-    def of_any_size(series: np.ndarray) -> "Summary":
+    def of_any_size(series: np.ndarray) -> Summary:
         """For a user's observable, whose changes may be tiny beside its size, or whose squares may overflow."""
         with np.errstate(invalid="ignore"):
             last = float(series[0, -1])

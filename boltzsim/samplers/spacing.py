@@ -26,7 +26,7 @@ class Spacing:
     lengths: np.ndarray
 
     @staticmethod
-    def guess(system: System, coldest: float) -> "Spacing":
+    def guess(system: System, coldest: float) -> Spacing:
         """From the spread of the energy at infinite temperature, fading as the units freeze."""
         knee = 1.5 * system.typical_beta
         betas = knee * np.expm1(np.linspace(0, np.log1p(coldest / knee), 257))
@@ -34,13 +34,13 @@ class Spacing:
         return Spacing.measured(system, betas, np.diff(np.sqrt(sum(system.squares)) * knee * np.arctan(betas / knee)))
 
     @staticmethod
-    def measured(system: System, betas: np.ndarray, distances: np.ndarray) -> "Spacing":
+    def measured(system: System, betas: np.ndarray, distances: np.ndarray) -> Spacing:
         """From the distances between neighbouring `betas`."""
         floor = _LENGTH_PER_E_FOLD * np.diff(np.log1p(betas / system.typical_beta))
         return Spacing(betas, np.concatenate([[0], np.cumsum(np.maximum(distances, floor))]))
 
     @staticmethod
-    def from_rejections(system: System, betas: np.ndarray, rates: np.ndarray) -> "Spacing":
+    def from_rejections(system: System, betas: np.ndarray, rates: np.ndarray) -> Spacing:
         """Normal energies at a distance d refuse a share erf(d / 2) of swaps."""
         from scipy.special import erfinv
 

@@ -33,14 +33,14 @@ class System:
         self.couplings = Couplings(self.graph, self.fields, self.whole)
 
     @staticmethod
-    def of(given: Conditional) -> "System":
+    def of(given: Conditional) -> System:
         """It is kept with the conditional model, which never changes."""
         if "_system" not in vars(given):
             vars(given)["_system"] = System(given)
         return vars(given)["_system"]
 
     @staticmethod
-    def checked(model: Any, kT: np.ndarray, clamp: Mapping[Any, Any] | None = None) -> "System":
+    def checked(model: Any, kT: np.ndarray, clamp: Mapping[Any, Any] | None = None) -> System:
         """Refuses a model that float32 cannot hold."""
         given = conditional(model, kT, clamp)
         if len(given.free) < len(given.held) - len(clamp_items(clamp) or ()):

@@ -20,7 +20,7 @@ class Failure(NamedTuple):
     is_bad_input: bool
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
+    def of(cls, error: BaseException) -> Failure:
         message = f"{type(error).__name__}: {error}"[:300].encode(errors="replace").decode().replace("\0", " ")
         return cls(message, "".join(traceback.format_exception(error)), isinstance(error, InputError))
 
@@ -66,7 +66,7 @@ def threads_for_each(executor: Executor | None) -> int:
     return 1
 
 
-def outcomes(tasks: Iterable[Task], executor: Executor | None) -> Generator[tuple[Task, bytes | Failure], None, None]:
+def outcomes(tasks: Iterable[Task], executor: Executor | None) -> Generator[tuple[Task, bytes | Failure]]:
     """Each task with its record or its failure, as they finish. Closing this cancels the rest."""
     if executor is None:
         yield from ((task, task()) for task in tasks)

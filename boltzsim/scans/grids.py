@@ -67,7 +67,7 @@ class Grid:
                     named[_value_of(name, tick)] = by_value(value) if is_label else value
         return named
 
-    def including(self, stored: Self) -> "Grid":
+    def including(self, stored: Self) -> Grid:
         """This grid, with the stored values that it lacks."""
         axes = {}
         for name, ticks in self.axes.items():

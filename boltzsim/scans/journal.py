@@ -22,7 +22,7 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextmanager
-def held_journal(out: Path) -> Iterator["Journal"]:
+def held_journal(out: Path) -> Iterator[Journal]:
     """The journal beside `out`, for this scan alone. It is removed afterwards if it holds no records."""
     path = out.with_name(out.name + ".journal")
     with _locked(out):

@@ -2,7 +2,7 @@
 
 Each node has one chain that started hot and one that started cold. Neighbouring nodes need not overlap, so the cost
 does not grow with the square of the size, as that of annealing and tempering does. In return the chains must reach
-equilibrium by themselves at every node, which rules out glasses, and two chains cannot weigh phases.
+equilibrium by themselves at every node, which rules out glasses, and two chains with local moves cannot weigh phases.
 """
 
 import numpy as np
@@ -40,9 +40,11 @@ def _integral(betas: np.ndarray, energy: np.ndarray, variance: np.ndarray) -> np
 class Integration(OnLadders):
     name = "integration"
     n_ladders = 2
-    swapping = weighs_phases = False
+    swapping = False
 
     def __init__(self, problem: SamplingProblem, catalogues: list[Catalogue]) -> None:
+        # Cluster moves carry each chain between the wells, and turn stiff groups over.
+        self.weighs_phases = problem.clusters_help
         self._intervals, self._rounds = _FIRST_INTERVALS, 0
         self._was_settling = np.zeros(len(problem.target_betas), bool)
         spacing = Spacing.guess(problem.system, problem.target_betas[-1])

@@ -69,7 +69,7 @@ class OnLadders(Method):
     def run_round(self, rng: np.random.Generator) -> None:
         problem, measurements, stretches = self.problem, self.problem.measurements, GROUPS // self.n_ladders
         most = max(GROUPS, _SNAPSHOT_UNITS // (self.n_ladders * len(problem.target_betas) * (problem.n_free + 100)))
-        fewest = rounded_up(np.clip(_SNAPSHOTS_PER_SECOND * self.next_seconds, 4, most), stretches)
+        fewest = rounded_up(np.clip(_SNAPSHOTS_PER_SECOND * self.next_seconds, 4, min(most, self._sweeps)), stretches)
         if self._better is not None:
             self._move_to(self._better, rng)
         replicas, watched = self.replicas, self.watched

@@ -40,7 +40,7 @@ class Phase:
 class Catalogue:
     """Each level of the search adds to the one before, and depends only on the seed."""
 
-    def __init__(self, problem: SamplingProblem, band: slice, share: float, colder: "Catalogue | None") -> None:
+    def __init__(self, problem: SamplingProblem, band: slice, share: float, colder: Catalogue | None) -> None:
         self.problem, self.band, self._share, self._colder = problem, band, share, colder
         self.beta = float(problem.target_betas[band][-1])
         self._modes: list[Modes] = []

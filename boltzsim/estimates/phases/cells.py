@@ -21,6 +21,8 @@ from boltzsim.samplers.system import System
 
 OUTSIDE = -1
 _FIRST_CHAINS, _FIRST_STEPS = 2 * GROUPS, 48
+# Sorting a state into its cell, at one temperature, takes about as long as this many sweeps.
+_SWEEPS_TO_SORT = 20
 # No single unit has more say than this in which cell a state lies, in units of the field.
 _LARGEST_SAY = 2.0
 # A cell reaches this many standard deviations beyond its own states, and then two flips of fixed units.
@@ -46,7 +48,7 @@ class Weighing:
     most_reversed: np.ndarray  # how many of those may be in droplets, at each temperature
 
     @staticmethod
-    def first(catalogue: Catalogue, phase: Phase, rng: np.random.Generator) -> "Weighing":
+    def first(catalogue: Catalogue, phase: Phase, rng: np.random.Generator) -> Weighing:
         means = catalogue.problem.system.conditional_means(phase.states, catalogue.beta)
         steps = _FIRST_STEPS + catalogue.band.stop - catalogue.band.start
         axis = np.arctanh(means.clip(-np.tanh(_LARGEST_SAY), np.tanh(_LARGEST_SAY))).astype(np.float32)
@@ -55,7 +57,7 @@ class Weighing:
     @staticmethod
     def _bounded(
         catalogue: Catalogue, axis: np.ndarray, means: np.ndarray, steps: int, population: Population
-    ) -> "Weighing":
+    ) -> Weighing:
         """With the cell's bounds drawn around these chains."""
         system, bounds, decided = catalogue.problem.system, [], np.sign(means) * (abs(means) > _FIXED_MEAN)
         for k in range(len(population.energy)):
@@ -74,11 +76,13 @@ class Weighing:
 
     @property
     def work(self) -> int:
-        return self.steps * len(self.population)
+        return (self.steps + _SWEEPS_TO_SORT * len(self.edge)) * len(self.population)
 
-    def lengthened(
-        self, catalogue: Catalogue, inside: np.ndarray, factor: float, rng: np.random.Generator
-    ) -> "Weighing":
+    @property
+    def is_refined(self) -> bool:
+        return self.steps >= 2 * (_FIRST_STEPS + len(self.edge)) or len(self.population) > _FIRST_CHAINS
+
+    def lengthened(self, catalogue: Catalogue, inside: np.ndarray, factor: float, rng: np.random.Generator) -> Weighing:
         """A longer run, whose start has moved halfway to the means of the chains that ended `inside` the cell."""
         states, means = self.population.spins(-1, len(self.axis))[inside][:_FIRST_CHAINS], self.means
         if len(states):
@@ -86,7 +90,7 @@ class Weighing:
         steps = int(factor * self.steps)
         return self._bounded(catalogue, self.axis, means, steps, annealed(catalogue, means, steps, _FIRST_CHAINS, rng))
 
-    def spanning(self, catalogue: Catalogue, other: "Weighing", rng: np.random.Generator) -> "Weighing":
+    def spanning(self, catalogue: Catalogue, other: Weighing, rng: np.random.Generator) -> Weighing:
         """A run that also reaches a phase which has joined its cell: itself if it does, else one from between them."""
         own, theirs = (each.population[-1:, :256].spins(0, len(self.axis)).mean(axis=0) for each in (self, other))
         sign = -1 if catalogue.problem.system.symmetric and own @ theirs < 0 else 1
@@ -96,7 +100,7 @@ class Weighing:
         population = annealed(catalogue, means, self.steps, _FIRST_CHAINS, rng)
         return self._bounded(catalogue, self.axis, means, self.steps, population)
 
-    def widened(self, catalogue: Catalogue, rng: np.random.Generator) -> "Weighing":
+    def widened(self, catalogue: Catalogue, rng: np.random.Generator) -> Weighing:
         """With half as many chains again."""
         more = annealed(catalogue, self.means, self.steps, GROUPS * (len(self.population) // (2 * GROUPS)), rng)
         population = Population.pooled([self.population, more], [len(self.population), len(more)])

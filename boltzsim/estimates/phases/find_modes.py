@@ -19,6 +19,8 @@ from boltzsim.samplers.replicas import independent_spins
 _BATCH = 16
 # About this many CPU cycles go into random starts at each level, and as many into the user's.
 _CYCLES = 1e9
+# A batch from random starts, with its collapsed annealing, takes this long for each cycle of a plain descent.
+_SECONDS_PER_CYCLE, _CHEAP_SECONDS = 2.5e-9, 0.05
 _MOST_KEPT = 512
 # A mode is kept within this many nats of the best bound, and as many more for each unit, since bounds are loose.
 _SLACK, _SLACK_PER_UNIT = 25, 0.03
@@ -62,6 +64,7 @@ class ModeSearch:
         cycles = 25 * problem.n_free + 1.5 * problem.system.graph.nnz + 1000
         self._sweeps = int(np.clip(_CYCLES / 4 / cycles, 6, 100))
         self._batches = max(2, round(share * np.clip(_CYCLES / (self._sweeps * cycles), 4, 8)))
+        self._batch_seconds = _SECONDS_PER_CYCLE * self._sweeps * cycles
         self._by_colour = np.argsort(self._system.couplings.colours, kind="stable")
         self._by_strength = np.argsort(self._system.strengths, kind="stable")
 
@@ -71,7 +74,7 @@ class ModeSearch:
         ends, energies = self._annealed(level, rng)
         lowest = ends[np.argsort(energies, kind="stable")[: max(_BATCH, len(ends) // 8)]]
         parts: list[tuple[_Found, Any]] = [
-            (found, 1.0) for found in run([*self._random_starts(rng), *self._from(lowest)])
+            (found, 1.0) for found in run([*self._random_starts(level, rng), *self._from(lowest)])
         ]
         if known is None:
             starts, most = self._problem.starts, 8 * _BATCH * self._batches
@@ -118,9 +121,11 @@ class ModeSearch:
         """Units that are updated first adapt to the others: either layer, and the weakly or the strongly coupled."""
         return [self._by_strength, self._by_colour, self._by_colour[::-1], self._by_strength[::-1]]
 
-    def _random_starts(self, rng: np.random.Generator) -> _Jobs:
+    def _random_starts(self, level: int, rng: np.random.Generator) -> _Jobs:
+        """After the first level, they get no more than a quarter of annealing's time, unless they are cheap."""
         ways = self._quench, self._descend, self._quench, self._without_fields, self._descend
-        for batch in range(self._batches):
+        affordable = int(max(annealing_seconds(level) / 4, _CHEAP_SECONDS) / self._batch_seconds)
+        for batch in range(min(self._batches, affordable) if level else self._batches):
             first, second = independent_spins(rng, 2 * _BATCH, self._problem.n_free, None).reshape(2, _BATCH, -1)
             yield partial(self._collapsed, first, batch % 2, rng.spawn(1)[0])
             yield partial(ways[batch % len(ways)], second, self._orders[batch % 4])

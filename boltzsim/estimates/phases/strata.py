@@ -77,7 +77,7 @@ class Strata:
     """One method's view of one band. It depends on that method's rounds alone, so that they can be repeated."""
 
     def __init__(self, catalogue: Catalogue) -> None:
-        self.catalogue, self.level, self._batches = catalogue, 0, 1
+        self.catalogue, self.level, self._batches, self._overspent = catalogue, 0, 1, 0.0
         self._runs: dict[bytes, Weighing] = {}
         self._phases: list[Phase] = []
         self._spanned: set[tuple[bytes, bytes]] = set()
@@ -86,26 +86,40 @@ class Strata:
     def weighing(self, leader: int) -> Weighing:
         return self._runs[self._phases[leader].key]
 
-    def update(self, report: Report, trusted: np.ndarray, weighs_phases: bool, rng: np.random.Generator) -> None:
-        """Choose the strata, from the method's report on all that it visits. It is `trusted` where it passes."""
+    @property
+    def work(self) -> int:
+        """The sweeps behind the runs of the cells that still add to the errors."""
+        leaders = () if self.split is None else self.split.cells.leaders[self.split.needs.any(axis=1)]
+        return sum(self.weighing(leader).work for leader in leaders)
+
+    def update(
+        self, report: Report, trusted: np.ndarray, awaited: np.ndarray, weighs_phases: bool, rng: np.random.Generator
+    ) -> None:
+        """Choose the strata, from the method's report on all that it visits.
+
+        It is `trusted` where it passes. The phases are `awaited` where it does so at least outside the strata.
+        """
         main, trusted = report.population[self.catalogue.band], trusted[self.catalogue.band]
+        # A deeper search may rank others first, but the work that has gone into these is kept.
+        refined = [phase for phase in self._phases if self._runs[phase.key].is_refined]
         while True:
             phases = self._chosen(main)
-            self._phases = phases[: _BATCH * self._batches]
+            chosen = {phase.key: phase for phase in phases[: _BATCH * self._batches]}
+            self._phases = [*(phase for phase in refined if phase.key not in chosen), *chosen.values()]
             for phase in self._phases:
                 if phase.key not in self._runs:
                     self._runs[phase.key] = Weighing.first(self.catalogue, phase, rng)
             self.split = split = self._split(self._cells(rng), report, trusted, weighs_phases)
             shares = np.minimum(share_of(np.array([part.plausible_log_z for part in split.parts]), split.log_z), 1)
             heavy = (split.is_stratum | (split.unweighed > 0)) & (shares * split.leverage > _SHARE_OF_VARIANCE)
-            is_open = len(phases) > len(self._phases) and heavy[split.cells.leaders >= len(self._phases) - _BATCH].any(
-                axis=0
-            )
+            is_open = len(phases) > len(chosen) and heavy[split.cells.leaders >= len(self._phases) - _BATCH].any(axis=0)
             if not np.any(is_open):
                 return
-            self._batches += 1
-            # Where the method fails anyway, as in a glass, the next batch can wait for the next round.
-            if not (is_open & trusted).any():
+            # Where the method fails anyway, as in a glass, the next batch can wait: for the next round, and until most
+            # of this one could be weighed.
+            is_urgent = (is_open & awaited[self.catalogue.band]).any()
+            self._batches += bool(is_urgent or 2 * (split.unweighed > 0).any(axis=1).sum() < _BATCH)
+            if not is_urgent:
                 split.unfound += is_open * (shares * heavy)[split.cells.leaders >= len(self._phases) - _BATCH].sum(
                     axis=0
                 )
@@ -138,7 +152,7 @@ class Strata:
                 self._runs[pair[0]] = leading.spanning(self.catalogue, other, rng)
                 self._spanned.add(pair)
         after = [self._runs[key] for key in keys]
-        return cells if all(map(operator.is_, before, after)) else self._cells(rng)
+        return cells if all(map(operator.is_, before, after, strict=True)) else self._cells(rng)
 
     def _split(self, cells: Cells, report: Report, trusted: np.ndarray, weighs_phases: bool) -> Split:
         band = self.catalogue.band
@@ -171,7 +185,9 @@ class Strata:
         light &= (in_all > _SHARE_OF_ERROR * np.minimum(error, grain)) & (
             (in_all < _FEWEST_VISITS * grain) | (lacking > 2 * np.sqrt(in_all * grain))
         )
-        doubtful = ~is_sound & is_unvisited & (plausible - seen > _SHARE_OF_ERROR * np.minimum(error, grain))
+        # A cell that the method does reach is in doubt only if it may well deserve more visits than it gets.
+        allowed = np.maximum(_SHARE_OF_ERROR * np.minimum(error, grain), 2 * np.sqrt(plausible * grain) * (seen > 0))
+        doubtful = ~is_sound & is_unvisited & (plausible - seen > allowed)
         far_out = (leverage[:-1] > _FAR_OUT) & (plausible * leverage[:-1] > _SHARE_OF_VARIANCE)
         wanted = missed | light | doubtful | far_out
 
@@ -197,7 +213,7 @@ class Strata:
         leaked = (own * is_stratum * leaks).sum(axis=0) * ~trusted
         unsound = wanted * ~is_sound * np.maximum(plausible, np.minimum(seen, 1) * ~trusted)
         # A cell that the method's chains fill is theirs meanwhile, and is judged with them.
-        unweighed = unsound * (is_unvisited | missed | (not weighs_phases))
+        unweighed = (unsound - seen * trusted).clip(0) * (is_unvisited | missed | (not weighs_phases))
 
         is_lost = ~trusted & (2 * outside.counted > len(main))
         unfound = self._unfound(cells, own * is_stratum * (~trusted | (seen < own / 3)), is_lost)
@@ -276,7 +292,8 @@ class Strata:
         split = self.split
         assert split is not None
         needs, parts = (split.needs * wanted).max(axis=1), list(split.parts)
-        threshold = needs.max() / 10
+        # A run cannot be cut to size, so what one round overspends comes off the next.
+        threshold, work = needs.max() / 10, work - self._overspent
         while work > 0 and needs.max() > threshold:
             costs = [self.weighing(leader).work for leader in split.cells.leaders]
             index = int(np.argmax((needs > threshold) * needs**2 / costs))
@@ -294,3 +311,4 @@ class Strata:
             self._runs[self._phases[leader].key], parts[index] = new, split.cells.inside(leader, new.population)
             plausible = np.minimum(share_of(parts[index].plausible_log_z, split.log_z), 1) * split.leverage[index]
             needs[index] = min(needs[index] / (1.2 if variance > 0.7 else np.sqrt(1.5)), plausible[at].max())
+        self._overspent = max(-work, 0)

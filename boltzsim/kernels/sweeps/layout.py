@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from boltzsim.kernels.graphs.colouring import colours_of
 from boltzsim.kernels.simd.randomness import STREAM_SHAPE
 from boltzsim.kernels.simd.vectors import LANES, aligned_zeros
 from boltzsim.kernels.sweeps.block import Block
-
-T = TypeVar("T")
 
 
 class Couplings:
@@ -33,7 +31,7 @@ class Couplings:
     def n_colours(self) -> int:
         return int(self.colours.max(initial=0)) + 1
 
-    def once(self, build: Callable[["Couplings"], T]) -> T:
+    def once[T](self, build: Callable[[Couplings], T]) -> T:
         """`build(self)`, which is kept for later calls."""
         if build not in self._built:
             self._built[build] = build(self)

@@ -21,7 +21,7 @@ class Rungs(NamedTuple):
     highest: np.ndarray  # int32 for each replica: its hottest rung so far
 
     @staticmethod
-    def new(n_ladders: int, n_rungs: int, seeds: np.ndarray) -> "Rungs":
+    def new(n_ladders: int, n_rungs: int, seeds: np.ndarray) -> Rungs:
         holder = aligned(np.arange(n_ladders * n_rungs).reshape(n_ladders, n_rungs), np.int32)
         tallies = aligned(holder * 0.0), aligned(holder * 0, np.int64), aligned_zeros(n_ladders, np.int64)
         rung = holder.ravel() % n_rungs
