@@ -123,7 +123,9 @@ def test_hopfield_capacity_here_and_on_a_cluster(tmp_path):
 def test_training_methods(tmp_path):
     result, _ = run("training_methods", tmp_path)
     bars = result.sel(data="bars and stripes")
-    np.testing.assert_allclose(bars.final, bars.curve.isel(update=-1), rtol=1e-6)
+    # Independent units take the place of a run that ends below them.
+    np.testing.assert_allclose(bars.final, np.maximum(bars.curve.isel(update=-1), -16 * np.log(2)), rtol=1e-6)
+    assert 0 < result.failed.mean() < 1
     assert (bars.final < -np.log(30)).all()
     best = result.final.mean("repeat").max("rate")
     assert (best.sel(gradient="exact") > best.sel(gradient="CD-1")).all()

@@ -186,8 +186,8 @@ class BoltzmannAscent(GradientAscent):
 
     @staticmethod
     def _decay(progress: float) -> float:
-        """All weights together move a mode's weight, so the last steps must be very small."""
-        return (1 - progress**2) ** 2
+        """All weights together move a mode's weight, and it settles only in a long tail of very small steps."""
+        return (1 - progress**3) ** 6
 
     def _prepare(self, rng: np.random.Generator) -> None:
         data, settings, split, n_hidden = self._data, self._settings, self._start.n_visible, self._start.n_hidden

@@ -15,8 +15,6 @@ from scipy.special import logit, logsumexp, softmax
 from boltzsim.core.threads import Workers
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.parameters import Parameters
-from boltzsim.learning.settings import Settings
-from boltzsim.learning.sums import own_log_weights
 from boltzsim.samplers.ais import reference_log_z
 from boltzsim.samplers.replicas import Replicas
 from boltzsim.samplers.system import FullWeights
@@ -153,25 +151,15 @@ def _annealed(
     return chains.states()[0] > 0, log_weights
 
 
-def balanced(
-    parameters: Parameters, phases: Phases, data: Observations, trained_with: Settings | None = None
-) -> tuple[Parameters, Phases]:
+def balanced(parameters: Parameters, phases: Phases, data: Observations) -> tuple[Parameters, Phases]:
     """Shift the visible biases along the slow directions, so that each phase gets the weight that it has in the data.
 
-    Given the penalties that it was `trained_with`, a visible Boltzmann machine also has its couplings rescaled, since
-    their common size is as slow to learn. The likelihood is concave in these shifts, and the annealed states only need
-    reweighting, so Newton's method finds them. They are left out where they gain no more than noise would.
+    The likelihood is concave in that shift, and the annealed states only need reweighting, so Newton's method finds
+    it. It is left out where its gain is no more than the noise of the weights would give.
     """
     if not len(phases.slow):
         return parameters, phases
     features, wanted = phases.states[:, : parameters.n_visible] @ phases.slow.T, phases.slow @ data.means
-    weights, offsets = parameters.weights, None
-    if trained_with and not parameters.n_hidden:
-        # With the couplings go the biases that keep each unit's mean input as it is.
-        offsets = -weights @ data.means
-        features = np.column_stack([features, own_log_weights(phases.states, weights, offsets)])
-        of_data = np.sum(weights * data.moments.pairs) / 2 + offsets @ data.means
-        wanted = np.append(wanted, of_data - parameters.penalty(trained_with.l1, 2 * trained_with.l2))
     features, shift, ridge = features - wanted, np.zeros(len(wanted)), 1 / len(features)
 
     def loss(shift: np.ndarray) -> float:
@@ -188,7 +176,5 @@ def balanced(
     shifted = phases._replace(log_weights=phases.log_weights + (features + wanted) @ shift)
     if -loss(shift) <= len(shift) / (2 * max(phases.effective_size, shifted.effective_size)):
         return parameters, phases
-    biases = parameters.biases + np.pad(shift[: len(phases.slow)] @ phases.slow, (0, parameters.n_hidden))
-    if offsets is not None:
-        weights, biases = (1 + shift[-1]) * weights, biases + shift[-1] * offsets
-    return parameters.with_values(weights, biases), shifted
+    biases = parameters.biases + np.pad(shift @ phases.slow, (0, parameters.n_hidden))
+    return parameters._replace(biases=biases), shifted

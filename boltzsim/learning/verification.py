@@ -78,7 +78,7 @@ def verified(
     candidates, may_shift = [parameters], settings.method in SAMPLED_METHODS
     # A summed model needs no annealing unless chains trained it, and for long enough to pay for it.
     if not is_summed or (may_shift and trained > _WORTH_BALANCING):
-        parameters, phases = _with_phases_balanced(parameters, data, seconds, settings, rng, workers)
+        parameters, phases = _with_phases_balanced(parameters, data, seconds, may_shift, rng, workers)
         candidates += [parameters] * (parameters is not candidates[0])
     if is_summed:
         objective = likelihood(data, workers)
@@ -112,7 +112,7 @@ def _with_phases_balanced(
     parameters: Parameters,
     data: Observations,
     seconds: float,
-    settings: Settings,
+    may_shift: bool,
     rng: np.random.Generator,
     workers: Workers,
 ) -> tuple[Parameters, Phases]:
@@ -121,12 +121,12 @@ def _with_phases_balanced(
     Each round says how many steps bring the variance of the log weights to about 1, where annealing pays best.
     """
     work, longest = seconds / sweep_seconds(parameters), _MOST_STEPS + parameters.n_units
-    steps, may_shift = longest // 2, settings.method in SAMPLED_METHODS
+    steps = longest // 2
     for share in _ROUNDS:
         steps = int(np.clip(min(steps, share * work / FEWEST_CHAINS), FEWEST_STEPS, longest))
         phases = weigh_phases(parameters, data, share * min(work, _MOST_CHAINS * steps), steps, rng, workers)
         if may_shift:
-            parameters, phases = balanced(parameters, phases, data, settings)
+            parameters, phases = balanced(parameters, phases, data)
         if not (may_shift and len(phases.slow)) or work < 4 * FEWEST_CHAINS * FEWEST_STEPS / _ROUNDS[1]:
             break
         steps = max(3 * steps // 4, int(1.5 * steps * phases.variance))

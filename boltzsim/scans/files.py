@@ -44,17 +44,20 @@ class ScanFile:
             journal.clear()
             return
         old_grid = Grid({name: [Tick(*tick) for tick in ticks] for name, ticks in stored["axes"].items()})
-        changes = grid.changed_labels(old_grid)
+        changed = grid.changed_labels(old_grid)
+        # A function on an axis can be vouched for as the scan's own can, since a new Python changes its bytecode too.
+        edited = [f"{name} differs" for name in changed if self._identity.holds_code(name)]
+        changes = [f"{name} differs" for name in changed if not self._identity.holds_code(name)]
         if set(old_grid.axes) != set(grid.axes):
             changes.append(f"its grid is over {', '.join(old_grid.axes)}")
         if seed is not None and self.seed != stored["seed"]:
             changes.append(f"its seed is {stored['seed']}")
         if changes:
             raise InputError(f"{path} holds another scan ({'; '.join(changes)}); choose another file, or delete it")
-        if edits := self._edits(stored, old_grid, allow_edits):
+        if edits := self._edits(stored, old_grid, allow_edits) or "; ".join(edited) * (not allow_edits):
             raise InputError(
                 f"{path} may have been computed by another function ({edits}); choose another file, or delete it. "
-                "If the stored points are still valid, pass allow_edits=True"
+                "If the stored points are still valid, as under another version of Python, pass allow_edits=True"
             )
         self.grid, self.seed, self._name = grid.including(old_grid), stored["seed"], stored["name"]
 

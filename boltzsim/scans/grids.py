@@ -45,10 +45,10 @@ class Grid:
         return values if len(kinds) == 1 and values.dtype.kind != "O" else np.array(list(map(str, labels)))
 
     def changed_labels(self, stored: Self) -> list[str]:
-        """Labels that stand for something else than they did."""
+        """The `value_names` of labels that stand for something else than they did."""
         before = {(name, tick.key): tick.content for name, ticks in stored.axes.items() for tick in ticks}
         return [
-            f"{_value_of(name, tick)} differs"
+            _value_of(name, tick)
             for name, ticks in self.axes.items()
             for tick in ticks
             if before.get((name, tick.key), tick.content) != tick.content

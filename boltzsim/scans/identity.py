@@ -23,6 +23,9 @@ class Identity:
     def _now(self) -> Fingerprints:
         return {name: fingerprint(part) for name, part in {**function_parts(self._function), **self._values}.items()}
 
+    def holds_code(self, name: str) -> bool:
+        return Outline(self._values.get(name)).holds_code
+
     def state(self) -> dict[str, Fingerprints]:
         return {"first": self._first, "left": self._now()}
 

@@ -45,6 +45,7 @@ class Outline:
 
     def __init__(self, value: Any) -> None:
         self.missed: list[str] = []
+        self.holds_code = False
         text = json.dumps(self._described(value, ()))
         self.text = text if len(text) <= _LONGEST_SHOWN else "#" + hashlib.sha256(text.encode()).hexdigest()[:24]
 
@@ -70,6 +71,7 @@ class Outline:
             matrix = sp.csr_array(value)
             return inner([matrix.shape, matrix.data, matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)])
         if isinstance(value, CodeType):
+            self.holds_code = True
             return [[step.opname, inner(step.argval)] for step in dis.get_instructions(value) if step.opname != "NOP"]
         if isinstance(value, type | ModuleType):
             if isinstance(value, type) and not _is_installed(value.__module__):
@@ -95,8 +97,7 @@ class Outline:
             return inner([list(value.nodes(data=True)), list(value.edges(data=True))])
         if isinstance(value, PurePath | bytes):
             return str(value)
-        # In Python 3.11, `dis` gives a mere placeholder for the keywords of a call.
-        if not (isinstance(value, _SHOWN_WHOLE) or _is_plain_function(value) or type(value).__module__ == "dis"):
+        if not (isinstance(value, _SHOWN_WHOLE) or _is_plain_function(value)):
             self.missed.append(f"the state of a {type(value).__name__}")
         return _name(value) if "0x" in (text := repr(value)) else text
 

@@ -15,7 +15,7 @@ from boltzsim.learning import gradients, training
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.parameters import Parameters
 from boltzsim.learning.phases import balanced, weigh_phases
-from boltzsim.learning.settings import Defaults, Settings
+from boltzsim.learning.settings import Defaults
 
 pytestmark = pytest.mark.filterwarnings("ignore:units .* are never")
 
@@ -197,12 +197,3 @@ def test_matched_models_bring_their_status_and_their_spread_between_seeds():
     assert 1 / 4 < found.mean_log_likelihood_seed_sd[1] / spread < 4 and "unknown" not in found.fit_status
     assert found.likelihood_difference_seed_sd[1] == pytest.approx(np.hypot(*found.mean_log_likelihood_seed_sd.values))
     assert "not measured" in bs.compare(bs.fit_matched(CLUSTERS, seeds=1, seed=0, **options), CLUSTERS, kT=1).note
-
-
-def test_balancing_rescales_couplings_that_are_all_too_weak():
-    magnet = bs.Ising(0.09 * (1 - np.eye(16)))
-    data = Observations.of((bs.sample(magnet, kT=0.7, n=20_000, seed=0).state.values > 0).view(np.int8))
-    start = Parameters.of(magnet.to_boltzmann_machine(), 0.77)
-    phases = weigh_phases(start, data, 4e5, 64, np.random.default_rng(0), Workers(1))
-    found = balanced(start, phases, data, Settings())[0]
-    assert found.weights[0, 1] / start.weights[0, 1] == pytest.approx(1.1, abs=0.03)

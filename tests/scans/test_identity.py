@@ -214,3 +214,16 @@ def test_values_on_an_axis_are_compared_while_the_grid_narrows_and_widens(tmp_pa
     run(one="a", two="b")
     with pytest.raises(bs.InputError, match="source='one' differs"):
         run(one="c")
+
+
+def test_a_function_on_an_axis_can_be_vouched_for_but_other_values_cannot(tmp_path):
+    def run(rule, size, **options):
+        grid = {"rule": {"mine": rule}, "size": {"small": size}}
+        return bs.scan(lambda rule, size, seed: {"y": rule(size)}, grid, out=tmp_path / "scan.h5", **options).y.item()
+
+    assert run(lambda x: x + x, 3) == 6
+    with pytest.raises(bs.InputError, match="rule='mine' differs.*allow_edits"):
+        run(lambda x: 2 * x, 3)
+    with pytest.raises(bs.InputError, match="holds another scan.*size='small' differs"):
+        run(lambda x: 2 * x, 4, allow_edits=True)
+    assert run(lambda x: 2 * x, 3, allow_edits=True) == run(lambda x: 2 * x, 3) == 6

@@ -1,6 +1,7 @@
 """Runs that are stopped part-way. Run under boltzsim 0.1.0 and Python 3.11, this wrote `version_0_1/`.
 
-The scans there know these functions by their bytecode, so leave them as they are.
+Under Python 3.14 it wrote the scans in `python_3_14/` within it.
+The scans know these functions by their bytecode, so leave them as they are.
 """
 
 import functools

@@ -16,13 +16,27 @@ from stored.interrupted import GRID, ORDINARY, RUNS, UNSEEN
 import boltzsim as bs
 
 OLD = Path(__file__).parent / "version_0_1"
-same_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the scans were stored by Python 3.11")
+# Scans know their functions by bytecode, which changes with Python's minor version.
+same_bytecode = pytest.mark.skipif(sys.version_info[:2] != (3, 14), reason="the scans were stored by Python 3.14")
 
 
-def copied(name, folder):
-    for path in OLD.glob(f"scan_{name}.h5*"):
+def copied(name, folder, source=OLD / "python_3_14"):
+    for path in source.glob(f"scan_{name}.h5*"):
         shutil.copy(path, folder)
     return folder / f"scan_{name}.h5"
+
+
+@pytest.mark.parametrize(("name", "missing"), [("finished", []), ("stopped", [3]), ("killed", [3])])
+def test_a_scan_of_an_older_python_goes_on_once_it_is_vouched_for(tmp_path, name, missing):
+    out = copied(name, tmp_path, OLD)
+    interrupted.CALLS.clear()
+    with pytest.raises(bs.InputError, match="code differs.*version of Python.*allow_edits=True"):
+        bs.scan(ORDINARY, GRID, out=out)
+    for vouched in (True, False):
+        xr.testing.assert_equal(
+            bs.scan(ORDINARY, GRID, out=out, allow_edits=vouched), bs.load(OLD / "scan_finished.h5")
+        )
+    assert missing == interrupted.CALLS
 
 
 @same_bytecode
