@@ -51,6 +51,7 @@ class Estimate:
     stiff: np.ndarray  # (temperature, free unit): those that a chain can be stuck on
     independent: np.ndarray  # the independent chains behind the means
     method_passes: np.ndarray  # whether the method itself passes its checks, outside the strata
+    may_overshoot: bool  # as for the method's report
     means: Sums = field(default_factory=dict)  # replicates of what was measured
     draws: np.ndarray = field(default_factory=lambda: np.ones((2, 1)))  # of totals and of states, behind the means
 

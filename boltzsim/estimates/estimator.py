@@ -44,6 +44,7 @@ class _Piece(NamedTuple):
 class Estimator:
     def __init__(self, method: Method) -> None:
         self.method, self.problem, self.name, self.rounds = method, method.problem, method.name, 0
+        self.least_work = method.least_work
         self._bands = [Strata(catalogue) for catalogue in method.catalogues]
         self._advances, self._work = True, 0.0
         self._refines, self._searches = np.zeros((2, len(self.problem.target_betas)))  # shares of the work
@@ -59,13 +60,12 @@ class Estimator:
     def next_seconds(self) -> float:
         """The next round's work, in estimated seconds of one core."""
         measures = self.problem.measurements is not None and (bool(self.parts) or self.method.name in ("ais", "gibbs"))
-        work = self._refines.max() * self._refining_work + (self._searches.max() + 2 * measures) * self._work
+        work = self._refining_work(self._refines.max()) + (self._searches.max() + 2 * measures) * self._work
         return self._advances * self.method.next_seconds + _GROWTH * self._seconds(work) + 1e-4
 
-    @property
-    def _refining_work(self) -> float:
+    def _refining_work(self, share: float) -> float:
         """Cells that need little are done soon, however long the method's own rounds have become."""
-        return min(self._work, _MOST_REFINING * sum(strata.work for strata in self._bands))
+        return min(share * self._work, _MOST_REFINING * sum(strata.work for strata in self._bands))
 
     def _seconds(self, work: float) -> float:
         return work * self.problem.sweep_seconds(2 * GROUPS, local=True) / (2 * GROUPS)
@@ -83,7 +83,7 @@ class Estimator:
         if self._advances:
             method.run_round(rng)
         grows = not self._advances or bool(self.parts)
-        is_spare = self._refining_work < self._work and not self._searches.any() and self._refines.any()
+        is_spare = self._refining_work(1) < self._work and not self._searches.any() and self._refines.any()
         self._work = max(method.work, self._work * grows * (1 if is_spare else _GROWTH))
         whole = method.report(lambda population: population)
         trusted = checks.judge(whole.evidence, len(self._refines)) == ""
@@ -107,7 +107,7 @@ class Estimator:
         band = strata.catalogue.band
         if (share := self._refines[band].max()) > 0:
             busy_bands = sum(self._refines[each.catalogue.band].any() for each in self._bands)
-            strata.refine(self._refines[band] > 0, share * self._refining_work / busy_bands, rng)
+            strata.refine(self._refines[band] > 0, self._refining_work(share) / busy_bands, rng)
         self._search_credit[index] += self._searches[band].max() * self._seconds(self._work)
         while self._searches[band].any() and self._search_credit[index] > (
             cost := strata.catalogue.seconds_to_deepen(strata.level)
@@ -187,6 +187,7 @@ class Estimator:
             stiff=along(lambda split: split.stiff, np.zeros(problem.n_free, bool)) | stratified[:, None],
             independent=1 / np.maximum(grain, 1e-12),
             method_passes=problems == "",
+            may_overshoot=whole.may_overshoot,
         )
         evidence = {"unweighed_share": far_unweighed, "unfound_share": unfound, "stratified": stratified}
         evidence["combines_chains"] = np.array(bool(problem.measurements and problem.measurements.across_chains))

@@ -29,8 +29,6 @@ SAMPLED = tuple(name for name, kind in METHOD_CLASSES.items() if kind.gives_log_
 METHODS = ("auto", "exact", "sampling", *SAMPLED)
 # However poor its forecast, a method keeps this share of the time, since forecasts can be wrong.
 _LEAST_SHARE = 0.08
-# No method finishes in much less than this many times its first round.
-_FIRST_ROUNDS_TO_FINISH = 20
 # Below this size, annealing and tempering do all that integration can.
 _FEWEST_UNITS_TO_INTEGRATE = 2000
 
@@ -43,6 +41,7 @@ class Rounds(Protocol):
 
     name: str
     rounds: int
+    least_work: float  # in first rounds
 
     @property
     def restarted(self) -> bool: ...
@@ -112,7 +111,7 @@ class _Attempt:
 
     def forecast(self, k: int) -> float:
         if not self.estimator.rounds:
-            return _FIRST_ROUNDS_TO_FINISH * self.next_seconds
+            return self.estimator.least_work * self.next_seconds
         return self.spent * (1 + self.answers[k].more_work)
 
 
@@ -208,16 +207,12 @@ def _next(attempts: list[_Attempt], pending: list[int], deadline: Deadline) -> _
 
 
 def _lag(attempt: _Attempt, attempts: list[_Attempt], k: int) -> float:
-    """Unmixed chains give too low a ln Z, whatever their errors say. By how many nats it trails the others, or 1."""
-    failing = {
-        a: estimate
-        for a in attempts
-        if (estimate := a.answers[k].estimate) and a.answers[k].problem and a.estimator.name != "gibbs"
-    }
-    if attempt not in failing:
+    """Unmixed chains can give far too low a ln Z with a small error. By how many nats it trails another, or 1."""
+    own, others = attempt.answers[k].estimate, [other.answers[k].estimate for other in attempts]
+    if own is None or own.passed[k] or attempt.estimator.name == "gibbs":
         return 1.0
-    highest = np.fmax.reduce([each.log_z[0, k] - 2 * each.error[k] for each in failing.values()])
-    return float(np.fmax(highest - failing[attempt].log_z[0, k], 1))
+    floors = [e.log_z[0, k] - 2 * e.error[k] for e in others if e and not (e.may_overshoot or e.passed[k])]
+    return float(np.fmax.reduce([1.0, *(floor - own.log_z[0, k] for floor in floors)]))
 
 
 def _best(attempts: list[_Attempt], k: int) -> Answer:

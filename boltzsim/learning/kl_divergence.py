@@ -151,6 +151,7 @@ class _Divergence:
     def __init__(self, name: str, of_p: Estimator, of_q: Estimator | None, constant: float) -> None:
         self.name, self.rounds, self._constant = name, 0, constant
         self._sides, self._next = [of_p, of_q] if of_q else [of_p], 0
+        self.least_work = max(side.least_work for side in self._sides)
         self._terms: dict[int, Estimate] = {}
 
     @property

@@ -42,6 +42,8 @@ class Method(ABC):
     restarted = may_restart = False
     # Whether it could be misled by a deep state that only a long search finds.
     needs_search = True
+    # No method finishes in much less than this many times its first round.
+    least_work = 20.0
     length: int  # sweeps that each chain has had to settle
     work: float  # sweeps of single chains in the last round
 

@@ -19,6 +19,7 @@ from boltzsim.samplers.spacing import RUNG_DISTANCE, Spacing
 
 # Re-spacing throws the counted rounds away, so it waits until some pair is this much further apart than is best.
 _TOLERATED_STRETCH = 1.4
+_FIRST_SWEEPS = 64
 
 
 def _bridged(counted: list[LadderRound]) -> np.ndarray:
@@ -35,7 +36,9 @@ class Tempering(OnLadders):
 
     def __init__(self, problem: SamplingProblem, catalogues: list[Catalogue]) -> None:
         betas = Spacing.guess(problem.system, problem.target_betas[-1]).ladder(problem.target_betas)
-        super().__init__(problem, catalogues, betas, 64)
+        super().__init__(problem, catalogues, betas, _FIRST_SWEEPS)
+        # It needs a pass for each rung, and each takes about a sweep for each rung.
+        self.least_work = max(self.least_work, len(betas) ** 2 / _FIRST_SWEEPS)
 
     def _start(self, replicas: Replicas, rng: np.random.Generator) -> None:
         replicas.draw_from_reference(rng)
