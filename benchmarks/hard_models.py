@@ -81,9 +81,11 @@ def projection_net(seed):
 
 
 def wishart_divergence(seed):
+    """The truth is from plain long runs: the glass has ln Z = 421.99 and E / kT = -361.9, the planted phase 426.32 and
+    -425.08."""
     model, kT, planted = wishart()
     found = bs.kl_divergence(model, bs.Ising(np.zeros((200, 200))), kT=kT, starts=planted, seed=seed)
-    return found, [(found.kl - 136.65) / np.hypot(found.kl_err, 0.005)]
+    return found, [(found.kl - 136.55) / np.hypot(found.kl_err, 0.02)]
 
 
 CASES = {

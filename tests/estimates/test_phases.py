@@ -75,7 +75,7 @@ def test_starts_reach_both_terms_of_a_divergence():
     model, kT, planted = hard_models.wishart()
     uniform = bs.Ising(np.zeros((200, 200)))
     found = bs.kl_divergence(model, uniform, kT=kT, starts=planted, method="ais+exact", rounds=8, seed=1)
-    assert abs(found.kl - 136.65) < 4.5 * found.kl_err + 0.01 < 0.5
+    assert abs(found.kl - 136.55) < 4.5 * found.kl_err + 0.01 < 0.5
 
 
 def test_a_cell_that_two_phases_share_is_weighed_in_both():

@@ -19,6 +19,7 @@ _MOST_CHAINS = 8 * GROUPS
 
 class Gibbs(Method):
     name = "gibbs"
+    least_work = 2.0  # Where plain chains will do, the first round often shows it.
     gives_log_z = False
 
     def __init__(self, problem: SamplingProblem, catalogues: list[Catalogue]) -> None:
