@@ -85,3 +85,11 @@ def test_a_cell_that_two_phases_share_is_weighed_in_both():
         runs = [bs.thermodynamics(case.model, kT=case.kT, method="integration", rounds=6, seed=k) for k in range(8)]
     scores = [abs(run.log_z - case.truth["log_z"]) / run.log_z_err for run in runs if run.status != "failed"]
     assert len(scores) >= 2 and max(scores) < 4.5
+
+
+def test_a_cell_whose_run_covers_a_corner_of_it_does_not_overrule_unmixed_chains():
+    """The triangular antiferromagnet's ground states are one phase, too wide to be annealed from one set of means."""
+    key = "frustrated_triangles", 5
+    runs = [calibration.trials(key, ["tempering"] * 4, ["thermodynamics"], rounds=rounds) for rounds in (6, 10)]
+    scores = [row["score"] for rows in runs for row in rows if row.get("quantity") == "log_z"]
+    assert len(scores) >= 4 and max(scores) < 4.5

@@ -22,6 +22,7 @@ from boltzsim.estimates.methods.base import Report
 from boltzsim.estimates.phases.catalogue import Catalogue, Phase
 from boltzsim.estimates.phases.cells import OUTSIDE, Cells, Weighing
 from boltzsim.estimates.population import Population
+from boltzsim.samplers.system import System
 
 # Phases are weighed in batches, in the catalogue's order, until a batch holds no stratum.
 _BATCH = 12
@@ -32,6 +33,8 @@ _MANY_CHAINS = 256
 _FAR_OUT = 16
 # A cell matters from this share of the error of ln Z on, or if far out, from this share of a variance.
 _SHARE_OF_ERROR, _SHARE_OF_VARIANCE = 0.25, 1e-3
+# Some states lie apart from others if this share of them is below their lowest quarter: over four errors too many.
+_APART = 0.6
 # Weights under this are left out of everything.
 _NEGLIGIBLE = 1e-7
 _MOST_FEATURES = 64
@@ -73,6 +76,15 @@ def _leak(chains: Population, inside: Population) -> np.ndarray:
     return (relative * np.isinf(inside.log_weight)).sum(axis=1) / counted
 
 
+def _lies_apart(visits: Population, own: Population, k: int, system: System) -> bool:
+    """Whether at temperature k the `visits` overlap the mean of a cell's `own` states far less than those do."""
+    theirs, ours = (each.spins(k, len(system.free))[each.weights[k] > 0] for each in (visits, own))
+    # One half gives the mean and the other the overlaps, since a state always resembles a mean that it is part of.
+    mean = ours[::2].mean(axis=0)
+    theirs, ours = (np.einsum("si,i->s", each, mean) for each in (theirs, ours[1::2]))
+    return bool(np.mean((abs(theirs) if system.symmetric else theirs) < np.percentile(ours, 25)) > _APART)
+
+
 class Strata:
     """One method's view of one band. It depends on that method's rounds alone, so that they can be repeated."""
 
@@ -103,6 +115,7 @@ class Strata:
         # A deeper search may rank others first, but the work that has gone into these is kept.
         refined = [phase for phase in self._phases if self._runs[phase.key].is_refined]
         while True:
+            self.catalogue.problem.deadline.check()
             phases = self._chosen(main)
             chosen = {phase.key: phase for phase in phases[: _BATCH * self._batches]}
             self._phases = [*(phase for phase in refined if phase.key not in chosen), *chosen.values()]
@@ -112,7 +125,9 @@ class Strata:
             self.split = split = self._split(self._cells(rng), report, trusted, weighs_phases)
             shares = np.minimum(share_of(np.array([part.plausible_log_z for part in split.parts]), split.log_z), 1)
             heavy = (split.is_stratum | (split.unweighed > 0)) & (shares * split.leverage > _SHARE_OF_VARIANCE)
-            is_open = len(phases) > len(chosen) and heavy[split.cells.leaders >= len(self._phases) - _BATCH].any(axis=0)
+            is_open = len(phases) > _BATCH * self._batches and heavy[
+                split.cells.leaders >= len(self._phases) - _BATCH
+            ].any(axis=0)
             if not np.any(is_open):
                 return
             # Where the method fails anyway, as in a glass, the next batch can wait: for the next round, and until most
@@ -203,9 +218,12 @@ class Strata:
         if (measurements := self.catalogue.problem.measurements) and measurements.across_chains:
             # A stratum would cost such an observable its answer, so only what the method is seen to lack becomes one.
             wanted = trusted & (missed | far_out & is_unvisited)
-        # The method's chains may reach corners of a cell that its own run does not.
-        doubt = seen * ~trusted * report.may_overshoot
-        is_stratum = wanted & is_sound & ~checks.exceeds(seen - own, own_error, seen_error, doubt)
+        # The method's chains may reach corners of a cell that its own run does not. One that fails its checks can also
+        # overrate a cell, which is the likelier cause only if both have the same states there.
+        is_contested = wanted & is_sound & checks.exceeds(seen - own, own_error, seen_error)
+        for cell, k in np.argwhere(is_contested & ~trusted & report.may_overshoot):
+            is_contested[cell, k] = _lies_apart(seen_parts[cell], parts[cell], k, self.catalogue.problem.system)
+        is_stratum = wanted & is_sound & ~is_contested
         # Where chains pass out of a cell, others would pass in, from parts that its run does not start in.
         leaks = [
             _leak(self.weighing(leader).population, part) for leader, part in zip(cells.leaders, parts, strict=True)
