@@ -147,7 +147,7 @@ def honesty(n_fits=208):
         yield name, *(tally[key] for key in ("fits", "converged", "imprecise", "failed", "false"))
 
 
-def digits(sizes=(100, 200, 500), seeds=range(3), n_scored=1):
+def digits(sizes=(100, 200, 500), seeds=range(3)):
     """A one is a state that is nearer to the mean one than to the mean zero. Fresh annealing gives their share."""
     labels = np.frombuffer(
         gzip.decompress(data_file("binary/t10k-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8
@@ -173,9 +173,6 @@ def digits(sizes=(100, 200, 500), seeds=range(3), n_scored=1):
                 f"{is_one(rows).mean():.3f}",
                 f"{share:.3f} ± {np.linalg.norm(phases.shares * (ones - share)):.3f}",
             )
-            if seed >= n_scored:
-                yield *row, "", ""
-                continue
             score, scoring = timed(bs.log_likelihood, fit.model, rows, kT=1, seed=0, progress=False)
             yield *row, f"{score.mean_log_likelihood.item():.2f} ± {score.log_z_err.item():.2f}", f"{scoring:.0f}"
 

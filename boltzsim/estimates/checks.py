@@ -123,6 +123,11 @@ def unfound_phases(unfound_share: Any) -> Any:
     return unfound_share > LARGEST_UNCHECKED_SHARE
 
 
+@check("two chains cannot show what the runs of so many phases leave out, so use another method")
+def too_many_phases(stratified_phases: Any, most_phases: Any) -> Any:
+    return stratified_phases > most_phases
+
+
 @check("the phases' own runs find less weight than chains that passed their checks")
 def underweighed_phases(surplus: Any, surplus_error: Any) -> Any:
     """`surplus` is the method's own ln Z less the sum over the strata and the rest. It can only have missed some."""

@@ -190,6 +190,8 @@ class Estimator:
             may_overshoot=whole.may_overshoot,
         )
         evidence = {"unweighed_share": far_unweighed, "unfound_share": unfound, "stratified": stratified}
+        evidence["stratified_phases"] = stratified * along(lambda split: split.cells.sizes.sum())
+        evidence["most_phases"] = np.array(self.method.most_phases)
         evidence["combines_chains"] = np.array(bool(problem.measurements and problem.measurements.across_chains))
         if self.method.gives_log_z:
             evidence |= {"log_z": log_z[0], "error": estimate.error + problem.rounding, "lower": estimate.lower}

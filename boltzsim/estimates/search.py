@@ -18,7 +18,7 @@ from boltzsim.estimates.estimate import Estimate
 from boltzsim.estimates.estimator import Estimator
 from boltzsim.estimates.methods.ais import Annealing
 from boltzsim.estimates.methods.gibbs import Gibbs
-from boltzsim.estimates.methods.integration import Integration
+from boltzsim.estimates.methods.integration import FEWEST_UNITS_TO_INTEGRATE, Integration
 from boltzsim.estimates.methods.tempering import Tempering
 from boltzsim.estimates.phases.catalogue import catalogues_of
 from boltzsim.estimates.problem import SamplingProblem
@@ -29,8 +29,6 @@ SAMPLED = tuple(name for name, kind in METHOD_CLASSES.items() if kind.gives_log_
 METHODS = ("auto", "exact", "sampling", *SAMPLED)
 # However poor its forecast, a method keeps this share of the time, since forecasts can be wrong.
 _LEAST_SHARE = 0.08
-# Below this size, annealing and tempering do all that integration can.
-_FEWEST_UNITS_TO_INTEGRATE = 2000
 
 # From an estimate to its error over the one wanted, at each temperature.
 Goal = Callable[[Estimate], np.ndarray]
@@ -154,7 +152,7 @@ def suitable_methods(problem: SamplingProblem, among: Collection[str] = SAMPLED)
         return ["tempering"]
     suits = {
         "tempering": Spacing.guess(problem.system, problem.target_betas[-1]).total < MOST_RUNGS / 2,
-        "integration": problem.n_free >= _FEWEST_UNITS_TO_INTEGRATE and problem.is_sparse,
+        "integration": problem.n_free >= FEWEST_UNITS_TO_INTEGRATE and problem.is_sparse,
     }
     return [name for name in among if suits.get(name, True)]
 

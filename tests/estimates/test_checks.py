@@ -112,6 +112,12 @@ def with_a_light_stratum(monkeypatch):
     return warm_run("tempering")
 
 
+def with_a_phase_too_many(monkeypatch):
+    with_a_stratum(monkeypatch)
+    monkeypatch.setattr(Annealing, "most_phases", 0)
+    return warm_run("ais")
+
+
 def overlap_across_a_stratum(monkeypatch):
     with_a_stratum(monkeypatch)
     overlap = {"q": lambda states: (states[0] * states[1]).mean(axis=-1)}
@@ -133,6 +139,7 @@ FAULTS = {
     "no_error": with_log_z_shifted(np.r_[np.nan, np.zeros(32)][:, None]),
     "under_lower_bound": with_log_z_shifted(-5.0),
     "joint_observable": overlap_across_a_stratum,
+    "too_many_phases": with_a_phase_too_many,
     "underweighed_phases": with_a_light_stratum,
     "methods_disagree": with_a_biased_rival,
 }

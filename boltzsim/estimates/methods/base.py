@@ -42,6 +42,8 @@ class Method(ABC):
     restarted = may_restart = False
     # Whether it could be misled by a deep state that only a long search finds.
     needs_search = True
+    # With more phases than this, its chains are too few to show what strata leave out.
+    most_phases = np.inf
     # No method finishes in much less than this many times its first round.
     least_work = 20.0
     length: int  # sweeps that each chain has had to settle

@@ -18,6 +18,8 @@ from boltzsim.samplers.replicas import Record, Replicas
 from boltzsim.samplers.spacing import Spacing
 
 _FIRST_INTERVALS, _MOST_INTERVALS = 15, 127
+# Below this size, annealing and tempering do all that integration can, and wells are too shallow to be told apart.
+FEWEST_UNITS_TO_INTEGRATE = 2000
 
 
 def _nodes(spacing: Spacing, target_betas: np.ndarray, intervals: int) -> np.ndarray:
@@ -45,6 +47,7 @@ class Integration(OnLadders):
     def __init__(self, problem: SamplingProblem, catalogues: list[Catalogue]) -> None:
         # Cluster moves carry each chain between the wells, and turn stiff groups over.
         self.weighs_phases = problem.clusters_help
+        self.most_phases = 2 if problem.n_free < FEWEST_UNITS_TO_INTEGRATE else np.inf
         self._intervals, self._rounds = _FIRST_INTERVALS, 0
         self._was_settling = np.zeros(len(problem.target_betas), bool)
         spacing = Spacing.guess(problem.system, problem.target_betas[-1])
