@@ -89,7 +89,8 @@ class _Attempt:
         estimate = self.estimator.run_round(may_be_last)
         excess, taken = goal(estimate), deadline.elapsed - start
         # A round that had a search or a first weighing to do says little of the next.
-        self.spent, self.pace = self.spent + taken, min(taken / estimated, 3 * self.pace)
+        self.pace = min(taken / estimated, 3 * self.pace)
+        self.spent += self.pace * estimated
         self._estimated += estimated
         precision = np.where(np.isfinite(excess), np.square(np.minimum(excess, 1e50)), 1)
         factor = np.where(estimate.passed, precision, np.minimum(precision, 30) + 2 * estimate.shortfall)

@@ -75,21 +75,25 @@ def _best_prior(
         rng = trainer.rng(layer, _TRIALS, index, length)
         return trainer.run(folds[index], tried, rng, f"trying {kind}", Deadline(length * seconds), is_trial=True)
 
-    folds = [
-        fold._replace(start=trial(index, "l2", 0, _TRIALS_IN_THE_START).parameters) for index, fold in enumerate(folds)
-    ]
+    starts = [trial(index, "l2", 0, _TRIALS_IN_THE_START) for index in range(len(folds))]
+    folds = [fold._replace(start=run.parameters) for fold, run in zip(folds, starts, strict=True)]
+    is_sampled = settings.method in SAMPLED_METHODS
+    by_likelihood = can_rank(task.shape, task.data, settings)
     scores: dict[tuple[str, int], float] = {}
     models: dict[tuple[str, int], Parameters] = {}
 
     def score(kind: str, strength: int, most_trials: int) -> float:
         if (kind, strength) not in scores and len(scores) < most_trials and strength in _STRENGTHS:
             runs = [trial(index, kind, strength) for index in range(len(folds))]
-            doubt = _DOUBT * (strength - 0.5) ** 2 * (settings.method in SAMPLED_METHODS)
+            if is_sampled and by_likelihood:
+                # Chains that fall into a mode together can wreck any short run, which says nothing of its penalty.
+                runs = [max(pair, key=lambda run: run.kept[VALIDATION]) for pair in zip(runs, starts, strict=True)]
+            doubt = _DOUBT * (strength - 0.5) ** 2 * is_sampled
             scores[kind, strength] = np.mean([run.kept[VALIDATION] for run in runs]) - doubt
             models[kind, strength] = runs[0].parameters
         return scores.get((kind, strength), -np.inf)
 
-    strength, by_likelihood = 0, can_rank(task.shape, task.data, settings)
+    strength = 0
     # The pseudo-likelihood is blind to the weights of modes, so it cannot see what L1's few large weights cost.
     for kind, most in [("l2", _MOST_TRIALS - 3), ("l1", _MOST_TRIALS)][: 1 + by_likelihood]:
         step = 1 if score(kind, strength, most) < score(kind, strength + 1, most) else -1

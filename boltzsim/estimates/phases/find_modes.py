@@ -21,6 +21,7 @@ _BATCH = 16
 _CYCLES = 1e9
 # A batch from random starts, with its collapsed annealing, takes this long for each cycle of a plain descent.
 _SECONDS_PER_CYCLE, _CHEAP_SECONDS = 2.5e-9, 0.05
+_DESCENTS_IN_A_BATCH = 16  # Plain ones, near a mode, that take as long.
 _MOST_KEPT = 512
 # A mode is kept within this many nats of the best bound, and as many more for each unit, since bounds are loose.
 _SLACK, _SLACK_PER_UNIT = 25, 0.03
@@ -121,11 +122,13 @@ class ModeSearch:
         """Units that are updated first adapt to the others: either layer, and the weakly or the strongly coupled."""
         return [self._by_strength, self._by_colour, self._by_colour[::-1], self._by_strength[::-1]]
 
+    def _affordable_batches(self, level: int) -> float:
+        """After the first level, each kind of descent gets a quarter of annealing's time, unless it is cheap."""
+        return max(annealing_seconds(level) / 4, _CHEAP_SECONDS) / self._batch_seconds
+
     def _random_starts(self, level: int, rng: np.random.Generator) -> _Jobs:
-        """After the first level, they get no more than a quarter of annealing's time, unless they are cheap."""
         ways = self._quench, self._descend, self._quench, self._without_fields, self._descend
-        affordable = int(max(annealing_seconds(level) / 4, _CHEAP_SECONDS) / self._batch_seconds)
-        for batch in range(min(self._batches, affordable) if level else self._batches):
+        for batch in range(min(self._batches, int(self._affordable_batches(level))) if level else self._batches):
             first, second = independent_spins(rng, 2 * _BATCH, self._problem.n_free, None).reshape(2, _BATCH, -1)
             yield partial(self._collapsed, first, batch % 2, rng.spawn(1)[0])
             yield partial(ways[batch % len(ways)], second, self._orders[batch % 4])
@@ -149,7 +152,8 @@ class ModeSearch:
         strengths = self._system.strengths
         hubs = np.flatnonzero(strengths > _HUB_STRENGTH * np.median(strengths))
         hubs = hubs[np.argsort(-strengths[hubs], kind="stable")[: _BATCH * self._batches // 2]]
-        others = rng.permutation(len(modes.means))[: min(2 * 4**level, 2048) * _BATCH // (len(hubs) + _BATCH)]
+        batches = min(2 * 4**level, 2048, 2 + int(_DESCENTS_IN_A_BATCH * self._affordable_batches(level)))
+        others = rng.permutation(len(modes.means))[: batches * _BATCH // (len(hubs) + _BATCH)]
         parents = np.unique([0, modes.entropies.argmax(), *others]).repeat(len(hubs))
         for first in range(0, len(parents), _BATCH):
             starts = modes.means[parents[first : first + _BATCH]]
