@@ -86,7 +86,7 @@ def test_a_forbidden_value_leaves_the_other_unit_as_it_is():
     model = bs.BoltzmannMachine([[0, 1], [1, 0]], [-1e20, 1])
     assert bs.log_z(model, kT=1).log_z == pytest.approx(np.log1p(np.e), rel=1e-14)
     assert bs.log_z(model, kT=[1, 1e25]).log_z.values == pytest.approx([np.log1p(np.e), np.log(4)], rel=1e-5)
-    assert bs.log_z(model, kT=1, method="sampling", seed=0).log_z == pytest.approx(np.log1p(np.e), abs=0.01)
+    assert bs.log_z(model, kT=1, method="sampling", tol=0.002, seed=0).log_z == pytest.approx(np.log1p(np.e), abs=0.01)
     assert bs.ground_state(model).energy == -1 and bs.ground_state(model).proven
 
 

@@ -135,7 +135,7 @@ class Estimator:
             kept[target] = in_rest(self.parts, target, population.spins(target, self.problem.n_free))
         return population.only(kept)
 
-    def _along_targets(self, value: Callable[[Split], np.ndarray], default: Any = 0.0) -> np.ndarray:
+    def _along_targets(self, value: Callable[[Split], Any], default: Any = 0.0) -> np.ndarray:
         """One array over all temperatures, from what each band's strata say."""
         values = np.array([default] * len(self._refines))
         for strata in self._bands:

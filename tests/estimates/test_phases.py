@@ -74,7 +74,7 @@ def test_an_rbm_of_three_memories_is_right_through_its_melting():
 def test_starts_reach_both_terms_of_a_divergence():
     model, kT, planted = hard_models.wishart()
     uniform = bs.Ising(np.zeros((200, 200)))
-    found = bs.kl_divergence(model, uniform, kT=kT, starts=planted, method="ais+exact", rounds=8, seed=1)
+    found = bs.kl_divergence(model, uniform, kT=kT, starts=planted, method="ais+exact", rounds=14, seed=1)
     assert abs(found.kl - 136.55) < 4.5 * found.kl_err + 0.01 < 0.5
 
 
