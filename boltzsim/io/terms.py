@@ -42,7 +42,7 @@ class Terms(NamedTuple):
         else:
             ising = model.to_ising()
             binary, pairs, singles, offset = False, ising.couplings, ising.fields, ising.offset
-        upper = sp.triu(pairs, 1, format="csr").tocoo()
+        upper = sp.triu(sp.coo_array(pairs), 1, format="csr").tocoo()
         return cls(binary, 0.0 - singles, upper.row, upper.col, -upper.data, offset, model.labels)
 
     def model(self) -> Ising | BoltzmannMachine:
