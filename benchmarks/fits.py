@@ -1,6 +1,6 @@
 """Whether default fits are right: `python -m benchmarks.fits [WORD ...]`.
 
-The words are "visible", "trees", "honesty", "digits" and "speed". Fits run on one thread, but for "speed".
+The words are "visible", "trees", "honesty", "digits" and "speed".
 """
 
 import gzip
@@ -23,7 +23,7 @@ from boltzsim.learning.parameters import Parameters
 from boltzsim.learning.phases import weigh_phases
 from boltzsim.learning.settings import Defaults
 
-BM, QUIET = bs.BoltzmannMachine, {"kT": 1, "threads": 1, "progress": False}
+BM, QUIET = bs.BoltzmannMachine, {"kT": 1, "progress": False}
 FILES = {
     "zebrafish": ("Oscillateur_Zebrafish.mat", {}),
     "example50": ("example50.mat", {"orientation": "columns"}),

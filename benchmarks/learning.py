@@ -1,8 +1,6 @@
 """Training, against scikit-learn's `BernoulliRBM`: `python -m benchmarks learning [WORD ...]`.
 
-The words are "defaults", "update", "tuned", "inverse", "sweeps" and "sums".
-Times are whole calls of `fit`, with its curves and report,
-except that of one update, which is the difference between a long call and a short one.
+The words are "defaults", "tuned", "inverse", "sweeps" and "sums". Times are whole calls of `fit`, with its check.
 """
 
 import time
@@ -66,22 +64,6 @@ def defaults():
     for name in ("nltcs", "mushrooms", "dna", "MNIST"):
         score, taken = ours(name, SEEDS[:1] if name == "MNIST" else SEEDS)
         yield name, f"{score:.2f}", f"{taken:.1f}", f"{theirs(name)[0]:.2f}"
-
-
-def update():
-    from sklearn.neural_network import BernoulliRBM
-
-    rows = train_and_test("MNIST")[0][: 128 * 50]
-
-    def each(work, fewest, most):
-        return (seconds(lambda: work(most), 2) - seconds(lambda: work(fewest), 2)) / (most - fewest)
-
-    options = {"n_hidden": 500, "kT": 1, "method": "pcd", "batch_size": 128, "l2": 0, "seed": 0, "progress": False}
-    own = each(lambda n: bs.fit(bs.RBM, rows, updates=n, **options), 200, 2000)
-    for dtype in ("float64", "float32"):
-        X = rows.astype(dtype)
-        peer = each(lambda n, X=X: BernoulliRBM(500, batch_size=128, n_iter=n // 50, random_state=0).fit(X), 50, 250)
-        yield dtype, f"{own * 1e3:.2f}", f"{peer * 1e3:.2f}", f"{peer / own:.1f}x"
 
 
 def tuned():
@@ -150,7 +132,6 @@ TABLES = {
     "sweeps": (shared_sweeps, ["RBM", "Own sweeps, ms an update", "Shared sweeps", "Ratio"]),
     "sums": (small_sums, ["Model", "Own sum, ms", "boltzsim.exact", "Ratio"]),
     "defaults": (defaults, ["Data", "Ours, worst of 3 seeds (MNIST: 1)", "Longest, s", "scikit-learn's defaults"]),
-    "update": (update, ["scikit-learn's input", "Ours, ms an update", "scikit-learn, ms", "Ratio"]),
     "tuned": (tuned, ["Data", "scikit-learn, tuned", "s", "Ours, worst of 3 seeds", "updates", "s", "Ratio"]),
     "inverse": (inverse, ["10,000 samples of", "s", "Moments' gap in sampling errors, rms", "Worst"]),
 }

@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -39,6 +40,13 @@ def default_threads(threads: int) -> Iterator[None]:
         _thread_limit.reset(token)
 
 
+def _taken_from[T](queue: deque[T]) -> T | None:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None
+
+
 class Workers:
     """A thread pool that lives for one call, so a forked child never inherits dead threads."""
 
@@ -48,10 +56,22 @@ class Workers:
 
     def map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Results in order. Keep each item well under a second: Ctrl-C waits for those under way."""
-        items = list(items)
-        if self.threads == 1 or len(items) == 1:
-            return [function(item) for item in items]
-        return list(self._pool.map(function, items))
+        queue, results = deque(enumerate(items)), {}
+
+        def work() -> None:
+            try:
+                while (job := _taken_from(queue)) is not None:
+                    results[job[0]] = function(job[1])
+            finally:
+                queue.clear()
+
+        # The caller works too, and no thread is woken twice, since that takes as long as a small item does.
+        helpers = [self._pool.submit(work) for _ in range(min(self.threads, len(queue)) - 1)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return [results[index] for index in range(len(results))]
 
     def __enter__(self) -> Self:
         return self
