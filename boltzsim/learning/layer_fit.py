@@ -18,6 +18,7 @@ from boltzsim.models.parameters import Labels
 _CHECKS, _SEQUELS = 3, 5
 _TIME_FOR_TRIALS, _TIME_FOR_TRAINING = 0.2, 0.7  # shares of what is left of a time limit
 _RESCUES = 2  # further runs for a failed fit that has no time limit
+_STRONGER = 4  # Narrow modes rest on large weights, so a run after one gets a prior of this many times the precision.
 _NOISE_OF_TRAINING = 0.05  # Nats a row by which a sound fit to data without structure may trail independent units.
 
 
@@ -26,6 +27,7 @@ class _Candidate(NamedTuple):
     status: str
     reason: str
     update: int
+    settings: Settings
 
 
 def fit_layer(
@@ -48,7 +50,8 @@ def fit_layer(
         measured = verified(
             run.parameters, data, settings, trainer.rng(layer, _CHECKS, sequel), trainer.workers, deadline
         )
-        candidates.append(_Candidate(measured, *verdict(measured, data, settings), first + int(run.kept[UPDATE])))
+        update = first + int(run.kept[UPDATE])
+        candidates.append(_Candidate(measured, *verdict(measured, data, settings), update, settings))
         if not measured.log_likelihood_err:
             records[records[:, UPDATE] == candidates[-1].update, TRAIN] = measured.log_likelihood
         best = max(candidates, key=merit)
@@ -63,13 +66,15 @@ def fit_layer(
         # Smaller steps move the phases' weights less from one update to the next.
         longer = 1 + np.isfinite(deadline.limit)
         settings = replace(settings, learning_rate=settings.learning_rate / 3, updates=int(longer) * settings.updates)
+        if measured.missed and options.l1 is None and options.l2 is None:
+            settings = replace(settings, l2=_STRONGER * settings.l2, l1=_STRONGER**0.5 * settings.l1)
         began, first, rng = deadline.elapsed, int(records[-1, UPDATE]), trainer.rng(layer, _SEQUELS, sequel)
         run = trainer.run(
             task._replace(start=measured.parameters), settings, rng, "going on", share_of(deadline, _TIME_FOR_TRAINING)
         )
         records = np.vstack([records, run.records[1:] + first * (np.arange(records.shape[1]) == UPDATE)])
 
-    measured, status, reason, update = best
+    measured, status, reason, update, settings = best
     if task.validation is not None and update < records[-1, UPDATE]:
         early = f"stopped early: the validation rows scored best at update {update:,}"
         reason = f"{reason}; {early}" if status == FAILED or measured.unchecked else early

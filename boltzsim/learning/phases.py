@@ -35,6 +35,7 @@ class Phases(NamedTuple):
     steps: int
     variance: float  # of the log weights within a cell
     slow: np.ndarray  # (direction, visible unit): along these the phases differ, and chains do not move
+    drift: np.ndarray  # how far along each of those the data move as they relax within their phases
 
     @property
     def log_z(self) -> float:
@@ -137,7 +138,8 @@ def weigh_phases(
     # The sweeps work in ±1 spins, whose energy is measured from its mean over all states.
     log_weights += parameters.share * parameters.weights.sum() / 4 + parameters.biases.sum() / 2
     unseen = members[:, :n_rows].sum(axis=1)[cells] == 0
-    return Phases(states, log_weights, unseen, steps, float(variance), slow)
+    drift = slow @ (early[:n_rows, :split] - rows).mean(axis=0)
+    return Phases(states, log_weights, unseen, steps, float(variance), slow, drift)
 
 
 def _annealed(
@@ -160,6 +162,8 @@ def balanced(parameters: Parameters, phases: Phases, data: Observations) -> tupl
     if not len(phases.slow):
         return parameters, phases
     features, wanted = phases.states[:, : parameters.n_visible] @ phases.slow.T, phases.slow @ data.means
+    # An RBM's phases lie a little off their data. Matching the plain means would make up for that with wrong weights.
+    wanted = wanted + phases.drift * parameters.restricted
     features, shift, ridge = features - wanted, np.zeros(len(wanted)), 1 / len(features)
 
     def loss(shift: np.ndarray) -> float:

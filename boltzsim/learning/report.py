@@ -67,8 +67,13 @@ def verdict(measured: Measured, data: Observations, settings: Settings) -> tuple
 
     if beyond(noise) > _WRONG:
         return FAILED, f"a moment of the model is {measured.gaps.worst():.2g} away from the data's; {advice(settings)}"
+    if measured.missed > _ERRORS * measured.log_likelihood_err:
+        return FAILED, "a narrow mode that no chain finds holds most of the weight; try a larger l2"
     if measured.unchecked:
-        return IMPRECISE, f"{measured.unchecked}, so moment_gap is rough; a time_limit that allows it has it checked"
+        return (
+            IMPRECISE,
+            f"{measured.unchecked}, so moment_gap is rough and a mode may be hidden; a time_limit allows a check",
+        )
     excess, tolerance = beyond(Moments(*(np.minimum(part, _MOST_EXCUSED) for part in noise))), _EXACT_TOLERANCE
     if settings.method == "pseudolikelihood":
         own = pseudo_likelihood(data)(measured.parameters)[1]

@@ -14,6 +14,7 @@ from boltzsim.core.clock import Deadline
 from boltzsim.core.errors import InputError, WithheldWarning
 from boltzsim.core.results import FAILED
 from boltzsim.core.threads import Workers
+from boltzsim.estimates.log_z import log_z
 from boltzsim.estimates.thermodynamics import thermodynamics
 from boltzsim.learning.gradients import BoltzmannAscent
 from boltzsim.learning.marginals import Marginal
@@ -44,6 +45,7 @@ class Measured(NamedTuple):
     gaps: Moments  # the data's moments minus the model's
     gap_errors: Moments
     unchecked: str = ""  # why these are only rough, if they are
+    missed: float = 0.0  # nats by which a rigorous bound on ln Z is over that of the phases behind rough values
 
 
 def _everywhere(error: float) -> Moments:
@@ -97,15 +99,32 @@ def verified(
         sweeps *= np.clip(_CHECK_IS_CHEAP / needed, 1, _MORE_FOR_PHASES) if len(phases.slow) else 1
         estimate = _estimate(parameters, data, sweeps, rng, workers, deadline)
         if not isinstance(estimate, str):
-            log_z, log_z_err, of_model, errors = estimate
+            total, total_err, of_model, errors = estimate
             errors = Moments(np.hypot(errors.pairs, data_err), np.hypot(errors.means, data_err))
             return Measured(
-                parameters, log_weight - log_z, np.hypot(log_z_err, weight_err), of_data.plus(of_model, -1), errors
+                parameters, log_weight - total, np.hypot(total_err, weight_err), of_data.plus(of_model, -1), errors
             )
         unchecked = f"the check of the model was withheld ({estimate})"
     noise = phases.effective_size**-0.5
     gaps, errors = of_data.plus(_moments(parameters, phases), -1), _everywhere(np.hypot(noise / 2, data_err))
-    return Measured(parameters, log_weight - phases.log_z, np.hypot(noise, weight_err), gaps, errors, unchecked)
+    bound = _lower_bound(parameters, data, rng, workers) if trained >= _FULL_CHECKS_FROM else -np.inf
+    total, error = max(phases.log_z, bound), np.hypot(noise, weight_err)
+    return Measured(parameters, log_weight - total, error, gaps, errors, unchecked, total - phases.log_z)
+
+
+def _lower_bound(parameters: Parameters, data: Observations, rng: np.random.Generator, workers: Workers) -> float:
+    """On ln Z, from a search for modes. Training can carve one so narrow that no annealed chain ends in it."""
+    options: dict[str, Any] = {"seed": int(rng.integers(2**53)), "threads": workers.threads, "progress": False}
+    with warnings.catch_warnings(action="ignore", category=WithheldWarning):
+        found = log_z(
+            parameters.model(),
+            kT=1.0,
+            method="ais",
+            rounds=1,
+            starts=data.rows[data.draw(_FEWEST_ROWS, rng)],
+            **options,
+        )
+    return found["log_z_lower"].item()
 
 
 def _with_phases_balanced(

@@ -11,11 +11,12 @@ from scipy.special import expit, gammaln, logsumexp, softmax
 import boltzsim as bs
 from boltzsim.core import clock
 from boltzsim.core.threads import Workers
-from boltzsim.learning import gradients, training
+from boltzsim.learning import gradients, training, verification
 from boltzsim.learning.observations import Observations
 from boltzsim.learning.parameters import Parameters
 from boltzsim.learning.phases import balanced, weigh_phases
-from boltzsim.learning.settings import Defaults
+from boltzsim.learning.report import verdict
+from boltzsim.learning.settings import Defaults, Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:units .* are never")
 
@@ -197,3 +198,19 @@ def test_matched_models_bring_their_status_and_their_spread_between_seeds():
     assert 1 / 4 < found.mean_log_likelihood_seed_sd[1] / spread < 4 and "unknown" not in found.fit_status
     assert found.likelihood_difference_seed_sd[1] == pytest.approx(np.hypot(*found.mean_log_likelihood_seed_sd.values))
     assert "not measured" in bs.compare(bs.fit_matched(CLUSTERS, seeds=1, seed=0, **options), CLUSTERS, kT=1).note
+
+
+def test_a_narrow_mode_that_the_weighing_misses_fails_a_fit_that_is_too_costly_to_check(monkeypatch, no_sums):
+    """The hidden unit holds all visible ones on, with 10 nats more weight than the rest has."""
+    trap = bs.RBM(np.full((1, N), 12.0), np.full(N, -3.5), [-8.5 * N + 11])
+    plain = Parameters.of(bs.RBM(np.zeros((1, N)), np.full(N, -3.5), [-50.0]), 1)
+    monkeypatch.setattr(verification, "weigh_phases", lambda _, *arguments: weigh_phases(plain, *arguments))
+    monkeypatch.setattr(verification, "_COST_OF_CHECKS", 1e9)
+    monkeypatch.setattr(verification, "_FULL_CHECKS_FROM", 1e-9)
+    data, settings = Observations.of(SPARSE.view(np.int8)), Settings("pcd", "adam", 1, 1e-3, 1, 128, 128)
+    for parameters, status in ((Parameters.of(trap, 1), "failed"), (plain, "imprecise")):
+        measured = verification.verified(
+            parameters, data, settings, np.random.default_rng(0), Workers(1), clock.Deadline()
+        )
+        found, reason = verdict(measured, data, settings)
+        assert found == status and ("narrow mode" in reason) == (status == "failed")
